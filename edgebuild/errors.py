@@ -13,6 +13,14 @@ class InputError(EdgebuildError):
     """A case, model, data set or profile cannot be used as it is."""
 
 
+class MissingFilesError(InputError):
+    """An input names further files, which may only have been left behind on another machine."""
+
+    def __init__(self, message: str, paths: Iterable[str]) -> None:
+        super().__init__(message)
+        self.paths = list(paths)
+
+
 class ToolError(EdgebuildError):
     """An outside program is missing, failed or did not finish."""
 

@@ -9,8 +9,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
-from edgebuild.errors import InputError, first_line, suggest
-from edgebuild.models import onnx_nodes, onnx_rewrites, qdq, rules
+from edgebuild.errors import InputError, MissingFilesError, first_line, suggest
+from edgebuild.models import onnx_external, onnx_nodes, onnx_rewrites, qdq, rules
 from edgebuild.models.graph import Graph, Node, Shape, Tensor, needed_nodes, shapes_by_name
 from edgebuild.models.onnx_nodes import NEWEST_OPSET, OLDEST_OPSET, Scope
 from edgebuild.models.onnx_ops.operator import stored_tensor, type_name
@@ -94,25 +94,25 @@ def _names(graph: onnx.GraphProto) -> Iterator[object]:
 
 
 def load_external_weights(path: str, model: onnx.ModelProto) -> list[str]:
-    folder, files = os.path.dirname(path), set()
-    tensors = list(filter(external_data_helper.uses_external_data, onnx_rewrites.stored_tensors(model)))
+    folder, tensors = os.path.dirname(path), onnx_external.external_tensors(model)
+    files = onnx_external.weight_files(path, model)
     size = sum(
         np.prod(each.dims, dtype=float) * np.dtype(type_name(each.data_type)).itemsize for each in tensors
     )
     require(size <= rules.MAX_FILE_BYTES, f"its weights take more than {format_bytes(rules.MAX_FILE_BYTES)}")
     for tensor in tensors:
-        location = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
+        location = onnx_external.location_of(tensor)
         try:
             external_data_helper.load_external_data_for_tensor(tensor, folder or ".")
         except (onnx.checker.ValidationError, OSError, ValueError, RuntimeError) as error:
-            raise InputError(
+            raise MissingFilesError(
                 f"{path}: cannot read the weights of {tensor.name!r} from {location!r} "
                 f"({first_line(error, 160)}); "
-                "that must be a complete, regular file inside the model's folder"
+                "that must be a complete, regular file inside the model's folder",
+                files,
             ) from None
         tensor.data_location = onnx.TensorProto.DEFAULT
-        files.add(os.path.join(folder, location))
-    return sorted(files)
+    return files
 
 
 def _dtype(info: onnx.ValueInfoProto) -> str:

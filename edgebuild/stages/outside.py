@@ -1,9 +1,12 @@
 """Stage `compile`, for platforms with a compiler of their own."""
 
+import mmap
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
+from edgebuild.errors import MissingFilesError
 from edgebuild.files import write_json
 from edgebuild.platforms import outside, vela
 from edgebuild.step import Job
@@ -14,6 +17,7 @@ def run(job: Job) -> None:
     given, model = job.settings, job.inputs["model"]
     if is_vela := given["kind"] == "vela":
         vela.check(model)
+    job.discovered += _weights_beside(model)
     made, scratch = job.work / "out" / given["folder_name"], job.work / "scratch"
     for folder in (made, scratch):
         folder.mkdir(parents=True)
@@ -50,3 +54,17 @@ def run(job: Job) -> None:
             facts["cpu_operators"]
         )
     job.figures.update(reference=None, remark=remark)
+
+
+def _weights_beside(model: Path) -> list[str]:
+    if model.suffix.lower() != ".onnx" or not model.stat().st_size:
+        return []
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if content.find(b"location") < 0:  # spares the import of onnx
+            return []
+    from edgebuild.models.onnx_external import named_by
+
+    files = named_by(str(model))
+    if missing := [path for path in files if not os.path.isfile(path)]:
+        raise MissingFilesError(f"{model}: its weights are in {missing[0]}, which is missing; add it", files)
+    return files
