@@ -5,8 +5,9 @@ import contextlib
 import json
 import os
 import stat
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 from edgebuild.errors import InputError, describe_os_error
 from edgebuild.units import format_bytes
@@ -100,6 +101,29 @@ def write_new(path: Path, content: bytes) -> Path:
             candidate = path.with_stem(f"{path.stem}_{number}")
 
 
+def chunks(file: IO[bytes], tick: Callable[[], object] | None = None) -> Iterator[bytes]:
+    while chunk := file.read(2**20):
+        yield chunk
+        if tick:
+            tick()
+
+
+def is_executable(path: str) -> bool:
+    return bool(os.stat(path).st_mode & stat.S_IXUSR)
+
+
+def create(path: str, executable: bool = False) -> IO[bytes]:
+    """Opens a file that must not exist yet, and makes the folders on the way."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    return open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666), "wb")
+
+
+def copy_file(source: str, target: str, tick: Callable[[], object]) -> None:
+    """Calls `tick` whenever some of it has been copied."""
+    with open(source, "rb") as old, open(target, "wb") as new:
+        new.writelines(chunks(old, tick))
+
+
 def parse_json(path: StrPath, limit: int) -> Any:
     """A user's JSON file."""
     try:
@@ -127,6 +151,17 @@ def files_below(folder: StrPath) -> list[str]:
         for parent, _, names in os.walk(folder)
         for name in names
     )
+
+
+def inside(path: str, folder: str = "") -> str | None:
+    """The way from `folder` down to an absolute path, or None if it does not lie there."""
+    top = os.path.abspath(folder).rstrip("/") + "/"
+    return (path[len(top) :] or ".") if f"{path}/".startswith(top) and "/../" not in path else None
+
+
+def is_plain_name(name: str) -> bool:
+    """Does this path stay below the folder that it starts from?"""
+    return "\0" not in name and not {"", ".", ".."}.intersection(name.split("/"))
 
 
 def remove_empty_folders(folder: str, below: str) -> None:

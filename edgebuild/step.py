@@ -16,10 +16,11 @@ class Stage(NamedTuple):
     optional: bool = False  # runs only when it is asked for
     shows: str | None = None  # an output that is printed when the task is asked for
     explain: str | None = None  # like `function`; looks into a mismatch and returns a sentence on it
+    quotes_paths: bool = False  # of its inputs, in its outputs
 
 
 class Step(NamedTuple):
-    """Everything that decides a task's result. Staleness and `doit why` derive from this alone."""
+    """Everything that decides a task's result. Staleness, `doit why` and the cache key derive from it."""
 
     name: str
     stage: Stage
@@ -33,6 +34,8 @@ class Step(NamedTuple):
     device: str | None = None  # the physical board that it holds while it runs
     hints: Mapping[str, Any] | None = None  # further settings for `explain`, on which no result depends
     problem: str | None = None  # why it cannot run; the task fails with this
+    measures_host: bool = False  # its result holds times of the machine that runs it
+    installed: tuple[str, ...] = ()  # inputs that are part of a tool, and only work where they lie
 
 
 @dataclass

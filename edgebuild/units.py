@@ -19,7 +19,7 @@ def format_bytes(count: int) -> str:
         return f"{count} B"
     if count < 1024**2:
         return f"{count / 1024:.1f} KiB"
-    return f"{count / 1024**2:.1f} MiB"
+    return f"{count / 1024**2:.1f} MiB" if count < 10 * 1024**3 else f"{count / 1024**3:.1f} GiB"
 
 
 def format_shape(shape: tuple[int, ...]) -> str:

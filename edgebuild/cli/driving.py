@@ -10,7 +10,7 @@ from typing import Any
 
 from edgebuild.errors import EdgebuildError, InputError
 from edgebuild.files import read_json
-from edgebuild.project import layout
+from edgebuild.project import layout, sharing
 from edgebuild.project.schema import Type
 from edgebuild.project.yamlfile import Node
 
@@ -29,10 +29,13 @@ def argument(kind: Type) -> Callable[[str], Any]:
 
 def run_doit(project: Path, words: Sequence[str], progress: bool = False) -> dict[str, Any]:
     """The run's report. Of its output only notices are shown and, with `progress`, a line for each task."""
+    env = {**os.environ, "GITHUB_STEP_SUMMARY": ""}  # the command says what became of its own job
+    if cache := env.get(sharing.CACHE_VARIABLE, "").strip():
+        env[sharing.CACHE_VARIABLE] = sharing.anchored(cache, os.getcwd())
     child = subprocess.Popen(
         [sys.executable, "-m", "doit", "run", *words],
         cwd=project,
-        env={**os.environ, "GITHUB_STEP_SUMMARY": ""},  # the command says what became of its own job
+        env=env,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         errors="replace",
@@ -42,7 +45,9 @@ def run_doit(project: Path, words: Sequence[str], progress: bool = False) -> dic
         for line in child.stdout or ():
             if complaints or line.startswith(("ERROR: ", "Traceback")):
                 complaints.append(line)
-            elif line.startswith("notice: ") or (progress and line.startswith(("built  ", "failed  "))):
+            elif line.startswith("notice: ") or (
+                progress and line.startswith(("built  ", "cached  ", "failed  "))
+            ):
                 print(line, end="", file=sys.stderr)
         child.wait()
     finally:

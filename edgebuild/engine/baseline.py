@@ -48,7 +48,7 @@ class Baseline(Run):
         done = [
             each.name
             for each in outcomes
-            if each.name.startswith("evaluate:") and each.status in ("built", "fresh")
+            if each.name.startswith("evaluate:") and each.status in ("built", "fresh", "cached")
         ]
         entries.update({name.partition(":")[2]: self._entry(name) for name in done})
         if done:

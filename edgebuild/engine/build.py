@@ -8,11 +8,13 @@ from doit.task import Task
 
 from edgebuild.engine.digests import Digests
 from edgebuild.engine.outputs import Outputs
+from edgebuild.engine.portable import Toolbox
 from edgebuild.engine.staleness import Record, Staleness
 from edgebuild.engine.state import State
 from edgebuild.plan import Plan
 from edgebuild.plan.stages import STAGES
 from edgebuild.project import layout
+from edgebuild.project.sharing import CacheSettings, ClusterSettings
 from edgebuild.step import Step
 
 
@@ -49,8 +51,14 @@ class Build:
         self.digests = Digests(state)
         self.staleness = Staleness(self.digests)
         self.outputs = Outputs(state)
+        self.cache: CacheSettings | None = None  # the loader sets these two
+        self.cluster: ClusterSettings | None = None
         self._forecasts: dict[str, list[str]] = {}
         self._members: dict[str, list[str]] = {stage.name: [] for stage in STAGES}
+
+    @functools.cached_property
+    def toolbox(self) -> Toolbox:
+        return Toolbox(self.digests, self.staleness.versions)
 
     def tasks(self) -> Iterator[Task]:
         yield from self._tasks([*self.plan.broken, *self.plan.steps], optional=False)

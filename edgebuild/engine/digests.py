@@ -13,9 +13,9 @@ MAX_HASHED_BYTES = 2 * 1024**3
 
 
 class Digests:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State | None) -> None:
         self._state = state
-        self._known = state.rows("digests")
+        self._known = state.rows("digests") if state else {}
         self._unsaved: dict[str, str] = {}
 
     def of(self, path: str) -> str | None:
@@ -45,14 +45,18 @@ class Digests:
         return digest
 
     def save(self) -> None:
-        if self._unsaved:
-            self._state.store("digests", self._unsaved)
-            self._unsaved = {}
+        if self._unsaved and self._state:
+            unsaved, self._unsaved = dict(self._unsaved), {}  # other threads may still add to it
+            self._state.store("digests", unsaved)
 
 
 def _hash(path: str) -> str:
     if path.endswith("/"):
         names = sorted(name for name in os.listdir(path) if name[0] != "." and name[-1] != "~")
         return hashlib.sha256(ascii(names).encode()).hexdigest()[:32]
+    return content_digest(path)
+
+
+def content_digest(path: str) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]

@@ -18,7 +18,7 @@ from edgebuild.engine.state import State
 from edgebuild.errors import EdgebuildError, suggest
 from edgebuild.plan import Plan, make_plan
 from edgebuild.plan.stages import STAGES
-from edgebuild.project import layout
+from edgebuild.project import layout, sharing
 from edgebuild.project.discovery import discover
 from edgebuild.project.schema import Flag
 from edgebuild.project.settings import CASE_KEYS
@@ -100,6 +100,9 @@ class Loader(DodoTaskLoader):
             raise InvalidDodoFile("dodo.py lacks the line `from edgebuild.engine.loader import task_cases`")
         self.build = planned[0].build
         self.hardware = _is_yes("hardware", self._variables.get("hardware", "no"))
+        config = self.build.plan.config
+        self.build.cache = sharing.cache_in_force(config.cache, config.folder)
+        self.build.cluster = sharing.cluster_in_force(config.cluster, self._variables.get("cluster"))
         self._check_variables()
         words = [*pos_args, *(self.load_doit_config().get("default_tasks") or ())]
         wanted = (

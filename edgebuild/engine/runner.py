@@ -6,7 +6,6 @@ import os
 import shutil
 import time
 from collections import deque
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from doit.control import ExecNode, TaskDispatcher
@@ -17,7 +16,6 @@ from doit.task import Task
 from edgebuild.engine import outputs
 from edgebuild.engine.build import Build, PlannedTask, StageGroup
 from edgebuild.engine.selection import NEEDS_HARDWARE, Request
-from edgebuild.engine.staleness import Snapshot
 from edgebuild.errors import EdgebuildError, InputError, describe_os_error
 from edgebuild.files import files_below
 from edgebuild.project import layout
@@ -25,17 +23,9 @@ from edgebuild.report.results import Outcome, Results
 from edgebuild.step import Step
 
 if TYPE_CHECKING:
-    from edgebuild.engine.worker import Answer, Order
-    from edgebuild.engine.workers import LocalWorkers
-
-
-@dataclass(frozen=True)
-class _Running:
-    node: ExecNode
-    step: Step
-    order: "Order"
-    before: Snapshot
-    started: float
+    from edgebuild.engine.execution import Execution
+    from edgebuild.engine.work import Work
+    from edgebuild.engine.worker import Answer
 
 
 class StepRunner(Runner):
@@ -47,13 +37,12 @@ class StepRunner(Runner):
         self._request = request
         self._results = results
         self._slots = slots
-        self._running: dict[str, _Running] = {}
-        self._workers: LocalWorkers | None = None
+        self._running: dict[str, tuple[ExecNode, Work]] = {}  # or waiting for the cache or a worker
+        self._execution: Execution | None = None
         self._reasons: dict[str, str] = {}
         self._causes: dict[str, str] = {}  # skipped task -> the failure behind it
         self._seconds: dict[str, float] = {}
         self._held: set[str] = set()  # out of date, but not asked for
-        self._queued: dict[str, deque[ExecNode]] = {}  # for each device in use, the tasks that want it next
 
     def run_tasks(self, task_dispatcher: TaskDispatcher) -> None:
         outputs.sweep_staging()
@@ -61,14 +50,19 @@ class StepRunner(Runner):
         self._build.outputs.restore_all(step for step in steps if not (step.device or step.stage.optional))
         try:
             self._dispatch(task_dispatcher)
+            if self._execution:
+                self._execution.finish()
         except BaseException:
             self._results.complete = False
             raise
         finally:
-            if self._workers:
-                self._workers.close()
-            for name, running in self._running.items():
-                self._results.add(Outcome(name, "skipped", time.monotonic() - running.started, "interrupted"))
+            if self._execution:
+                self._results.warnings += self._execution.close()
+            for name, (_, work) in self._running.items():
+                if work.started:
+                    self._results.add(
+                        Outcome(name, "skipped", time.monotonic() - work.started, "interrupted")
+                    )
             outputs.sweep_staging()
             with contextlib.suppress(EdgebuildError):  # only a cache
                 self._build.digests.save()
@@ -77,7 +71,7 @@ class StepRunner(Runner):
         ended: deque[ExecNode] = deque()  # not yet told to the dispatcher
         exhausted = False
         while True:
-            while not exhausted and not self._stop_running and len(self._running) < self._slots:
+            while not exhausted and not self._stop_running and self._has_room():
                 try:
                     node = dispatcher.generator.send(ended.popleft() if ended else None)
                 except StopIteration:
@@ -90,11 +84,18 @@ class StepRunner(Runner):
                     break
             if not self._running:
                 return
-            assert self._workers is not None
-            ended.append(node := self._collect(*self._workers.next_answer()))
-            for waiting in self._queued.pop(node.task.step.device, ()):
-                if not self._stop_running and not self._start(waiting):
-                    ended.append(waiting)
+            assert self._execution is not None
+            if self._stop_running:
+                self._execution.stop_starting()
+            for work, answer in self._execution.wait():
+                node, _ = self._running[work.step.name]
+                if answer:
+                    self._collect(node, work, answer)
+                    ended.append(node)
+                del self._running[work.step.name]
+
+    def _has_room(self) -> bool:
+        return not (self._running and self._execution) or self._execution.has_room
 
     def select_task(self, node: ExecNode, tasks_dict: dict[str, Task]) -> bool:
         task = node.task
@@ -176,20 +177,17 @@ class StepRunner(Runner):
         return selected
 
     def _start(self, node: ExecNode) -> bool:
-        """True if the task is now in a worker or waits for its device, False if it has already ended."""
+        """True if the task is now under way, False if it has already ended."""
         if not isinstance(node.task, PlannedTask):
             self._run_own(node)
             return False
         # Imported here: a run with nothing to do needs no workers.
+        from edgebuild.engine.execution import Execution
+        from edgebuild.engine.work import Work
         from edgebuild.engine.worker import Order
-        from edgebuild.engine.workers import LocalWorkers
 
         step = node.task.step
         assert step is not None
-        if step.device and any(each.step.device == step.device for each in self._running.values()):
-            self._queued.setdefault(step.device, deque()).append(node)
-            return True
-        self.reporter.execute_task(node.task)
         try:
             if step.problem:
                 raise InputError(step.problem)
@@ -198,6 +196,7 @@ class StepRunner(Runner):
             staging = outputs.new_staging_folder()
         except (InputError, OSError) as error:
             message = describe_os_error(error) if isinstance(error, OSError) else str(error)
+            self.reporter.execute_task(node.task)
             self._handle_task_error(node, TaskFailed(message))
             return False
         order = Order(
@@ -214,41 +213,44 @@ class StepRunner(Runner):
             layout.progress_path(step.name),
             self._build.staleness.keeps_files,
         )
-        self._running[step.name] = _Running(node, step, order, before, time.monotonic())
-        self._workers = self._workers or LocalWorkers()
-        self._workers.submit(step.name, order, step.timeout)
+        self._running[step.name] = node, (work := Work(step, before, order))
+        if not self._execution:
+            self._execution = Execution(self._build, self._slots, not self.always_execute, self._announce)
+        self._execution.submit(work)
         return True
 
-    def _collect(self, name: str, answer: "Answer") -> ExecNode:
-        running = self._running[name]
-        node, step, error = running.node, running.step, answer.error
-        self._seconds[name] = time.monotonic() - running.started
+    def _announce(self, work: "Work") -> None:
+        self.reporter.execute_task(self._running[work.step.name][0].task)
+
+    def _collect(self, node: ExecNode, work: "Work", answer: "Answer") -> None:
+        name, step, error = work.step.name, work.step, answer.error
+        self._seconds[name] = seconds = time.monotonic() - work.started if work.started else 0.0
+        if not work.started:
+            self._announce(work)
         if not error:
             try:
                 if step.stage.writes_more:
-                    step = step._replace(outputs=tuple(files_below(running.order.out)))
-                self._build.outputs.publish(step, running.order.out)
+                    step = step._replace(outputs=tuple(files_below(work.order.out)))
+                self._build.outputs.publish(step, work.order.out)
             except OSError as trouble:
                 error = describe_os_error(trouble)
-        shutil.rmtree(running.order.staging, ignore_errors=True)
+        shutil.rmtree(work.order.staging, ignore_errors=True)
         if error:
             self._handle_task_error(node, TaskFailed(error))
-        else:
-            record, unsettled = self._build.staleness.record(
-                step, running.before, answer.discovered, answer.read_since_ns
-            )
-            record.update({key: value for key in ("warnings", "figures") if (value := getattr(answer, key))})
-            node.task.values = record
-            warnings = answer.warnings + [
-                f"{path} changed while {name} ran; run doit again" for path in unsettled
-            ]
-            self._succeed(
-                node,
-                Outcome(name, "built", self._seconds[name], self._reasons[name], warnings, answer.figures),
-            )
-            self._show(step)
-        del self._running[name]
-        return node
+            return
+        record, unsettled = self._build.staleness.record(
+            step, work.before, answer.discovered, answer.read_since_ns
+        )
+        record.update({key: value for key in ("warnings", "figures") if (value := getattr(answer, key))})
+        node.task.values = record
+        warnings = answer.warnings + [
+            f"{path} changed while {name} ran; run doit again" for path in unsettled
+        ]
+        status = "cached" if work.is_restored else "built"
+        self._succeed(node, Outcome(name, status, seconds, self._reasons[name], warnings, answer.figures))
+        self._show(step)
+        if self._execution and not unsettled:
+            self._execution.keep(work, record)
 
     def _succeed(self, node: ExecNode, outcome: Outcome) -> None:
         # Committed before it is reported, so that no task which was shown as done is ever redone.

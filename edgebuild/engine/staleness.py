@@ -32,7 +32,7 @@ class Snapshot:
 class Staleness:
     def __init__(self, digests: Digests) -> None:
         self._digests = digests
-        self._versions = Versions(digests)
+        self.versions = Versions(digests)
         self.keeps_files = "1" in map(os.environ.get, ("EDGEBUILD_SAVE_FILES", "SIMA_AFE_SAVED_FILES"))
 
     def reasons(self, step: Step, record: Record | None, pending: Collection[str] = ()) -> Iterator[str]:
@@ -75,7 +75,7 @@ class Staleness:
                 if before.get(key) != now.get(key):
                     yield f"setting {key} changed"
 
-        versions = self._versions.of(step.stage, step.tools)
+        versions = self.versions.of(step.stage, step.tools)
         if record["versions"] != versions:
             differing = set(versions.splitlines()) ^ set(record["versions"].splitlines())
             for name in sorted({line.partition("=")[0] for line in differing}):
@@ -92,7 +92,7 @@ class Staleness:
             yield "its intermediate files were not kept"
 
     def snapshot(self, step: Step) -> Snapshot:
-        taken = Snapshot({}, {}, {}, self._versions.of(step.stage, step.tools), time.time_ns())
+        taken = Snapshot({}, {}, {}, self.versions.of(step.stage, step.tools), time.time_ns())
         for role, path in step.inputs.items():
             status = signature(path)
             digest = self._digests.of(path)

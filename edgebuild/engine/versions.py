@@ -3,11 +3,13 @@
 import hashlib
 import os
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 
 import edgebuild
 from edgebuild import tools
 from edgebuild.engine.digests import Digests
+from edgebuild.files import written_since
 from edgebuild.project import riot
 from edgebuild.step import Stage
 
@@ -31,7 +33,11 @@ SHARED_CODE = (
 def code_files(stage: Stage) -> Iterator[str]:
     """The modules, C sources and templates that can change a stage's result."""
     module = stage.function.partition(":")[0].removeprefix("edgebuild.").replace(".", "/") + ".py"
-    for part in (*SHARED_CODE, module, *stage.libraries):
+    return _files((*SHARED_CODE, module, *stage.libraries))
+
+
+def _files(parts: Iterable[str]) -> Iterator[str]:
+    for part in parts:
         path = os.path.join(PACKAGE, part)
         if not os.path.isdir(path):
             yield path
@@ -47,38 +53,65 @@ class Versions:
         self._digests = digests
         self._tools: dict[str, str] = {}
         self._steps: dict[tuple[str, tuple[str, ...]], str] = {}
+        self._codes: dict[str, str] = {}
+        self._sources: dict[str, list[str]] = {}  # the files behind a stage's function or a program
+        self._since_ns = time.time_ns() - 2 * 10**9  # a file system's clock may be that coarse
+        self.labels: dict[str, str] = {}  # what each program that was found says of itself
 
     def of(self, stage: Stage, names: tuple[str, ...]) -> str:
         """One `name=version` line for the code and for each tool."""
         key = (stage.function, names)
         if key not in self._steps:
-            lines = [f"edgebuild={self._code(stage)}", f"python={sys.version_info[0]}.{sys.version_info[1]}"]
-            self._steps[key] = "\n".join(lines + [f"{name}={self._tool(name)}" for name in names])
+            lines = [f"edgebuild={self.code(stage)}", f"python={sys.version_info[0]}.{sys.version_info[1]}"]
+            self._steps[key] = "\n".join(lines + [f"{name}={self.tool(name)}" for name in names])
         return self._steps[key]
 
-    def _code(self, stage: Stage) -> str:
-        listing = [(path.removeprefix(PACKAGE), self._digests.of(path)) for path in code_files(stage)]
-        return _short((stage.function, listing))
+    def still_hold(self, stage: Stage, names: tuple[str, ...]) -> bool:
+        """Would `of` say the same if it looked again?"""
+        taken = self.of(stage, names)
+        watched = [path for name in (stage.function, *names) for path in self._sources.get(name, ())]
+        watched += [path for path in sys.path if path.endswith("-packages")]
+        if not any(written_since(path, self._since_ns) for path in watched):
+            return True
+        return Versions(self._digests).of(stage, names) == taken
 
-    def _tool(self, name: str) -> str:
+    def code(self, stage: Stage) -> str:
+        if stage.function not in self._codes:
+            self._sources[stage.function] = paths = list(code_files(stage))
+            self._codes[stage.function] = short((stage.function, self._listing(paths)))
+        return self._codes[stage.function]
+
+    def package(self) -> str:
+        """Of all of edgebuild's code, which is the same in a clone and once installed."""
+        parts = (
+            name for name in os.listdir(PACKAGE) if name not in ("samples", "__pycache__") and name[0] != "."
+        )
+        return short(self._listing(_files(sorted(parts))))
+
+    def _listing(self, paths: Iterable[str]) -> list[tuple[str, str | None]]:
+        return [(path.removeprefix(PACKAGE), self._digests.of(path)) for path in paths]
+
+    def tool(self, name: str) -> str:
         if name not in self._tools:
             if tools.is_program(name):
-                version = self._program(tools.program_named(name))
+                version = self._program(name)
             else:
-                version = _short(riot.surroundings()) if name == riot.TOOL else tools.package_version(name)
+                version = short(riot.surroundings()) if name == riot.TOOL else tools.package_version(name)
             self._tools[name] = version or "missing"
         return self._tools[name]
 
-    def _program(self, program: tools.Program) -> str | None:
+    def _program(self, name: str) -> str | None:
+        program = tools.program_named(name)
         command = program.find()
         if not command:
             return None
         # The version catches a wrapper whose target changed; the digest, a build that kept its version.
-        facts = [program.version(), self._digests.of(command[0]), *command[1:]]
+        self.labels[name], self._sources[name] = str(program.version()), command[:1]
+        facts = [self.labels[name], self._digests.of(command[0]), *command[1:]]
         if program.is_compiler:
             facts += [os.environ.get(variable) for variable in tools.COMPILER_VARIABLES]
-        return _short(facts)
+        return short(facts)
 
 
-def _short(value: object) -> str:
+def short(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]

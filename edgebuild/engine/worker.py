@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from edgebuild import progress
-from edgebuild.errors import EdgebuildError, MismatchError, describe_os_error, first_line
+from edgebuild.errors import EdgebuildError, MismatchError, MissingFilesError, describe_os_error, first_line
 from edgebuild.project.layout import INTERMEDIATE
 from edgebuild.step import Job
 
@@ -33,10 +33,15 @@ class Order:
     writes_more: bool
     progress: str
     keeps_files: bool
+    root: str = "."  # where its relative paths start
 
     @property
     def out(self) -> str:
         return f"{self.staging}/out"
+
+    @property
+    def kept(self) -> str:
+        return f"{self.scratch}/{INTERMEDIATE}"
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Answer:
     warnings: list[str] = field(default_factory=list)
     figures: dict[str, Any] = field(default_factory=dict)
     read_since_ns: int | None = None
+    wanted: list[str] = field(default_factory=list)  # after an error: files that might have averted it
 
 
 def serve(orders: int, lifeline: int) -> None:
@@ -81,7 +87,9 @@ def _redirect_output(path: str) -> None:
 
 
 def execute(order: Order) -> Answer:
+    wanted = []
     try:
+        os.chdir(order.root)
         os.makedirs(os.path.dirname(order.log), exist_ok=True)
         _redirect_output(order.log)
         progress.report_to(order.progress)
@@ -90,7 +98,7 @@ def execute(order: Order) -> Answer:
         finally:
             _keep_files(order)
     except EdgebuildError as error:
-        message = str(error)
+        message, wanted = str(error), error.paths if isinstance(error, MissingFilesError) else []
     except MemoryError:
         message = "ran out of memory; run fewer tasks at once with -n, or use a smaller model"
     except OSError as error:
@@ -102,13 +110,18 @@ def execute(order: Order) -> Answer:
             f"this is a fault in edgebuild, please report it with {order.log}"
         )
     _log(f"failed: {message}\n")
-    return Answer(error=message)
+    return Answer(error=message, wanted=wanted)
+
+
+def forget_kept_files(order: Order) -> None:
+    """Those of an earlier run would mislead."""
+    shutil.rmtree(order.kept, ignore_errors=True)
 
 
 def _keep_files(order: Order) -> None:
-    """Also after a failure, when they are of most use. Those of an earlier run would mislead."""
-    kept = Path(order.scratch, INTERMEDIATE)
-    shutil.rmtree(kept, ignore_errors=True)
+    """Also after a failure, when they are of most use."""
+    forget_kept_files(order)
+    kept = Path(order.kept)
     if order.keeps_files and (work := Path(order.staging, "work")).is_dir():
         kept.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(work, kept)

@@ -5,8 +5,10 @@ killed worker can keep, wait for ever on one that exits with status 0, and leave
 """
 
 import contextlib
+import math
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -30,7 +32,7 @@ class _Worker:
         try:
             # In a session of its own from the start, so that Ctrl-C reaches doit alone.
             self.process = subprocess.Popen(
-                [sys.executable, "-c", _START, *map(str, descriptors), *sys.path],
+                [sys.executable, "-c", _START, *map(str, descriptors), *map(os.path.abspath, sys.path)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=descriptors,
@@ -65,28 +67,39 @@ class LocalWorkers:
         self._idle: list[_Worker] = []
         self._busy: dict[Connection[Any, Any], _Assignment] = {}
 
+    def __len__(self) -> int:
+        """How many are at work."""
+        return len(self._busy)
+
     def submit(self, ticket: Any, order: Order, timeout: float) -> None:
         while self._idle and self._idle[-1].connection.poll():  # it died while it was idle
             self._idle.pop().close()
         worker = self._idle.pop() if self._idle else _Worker()
         self._busy[worker.connection] = _Assignment(ticket, worker, timeout, time.monotonic() + timeout)
-        with contextlib.suppress(OSError):  # next_answer finds it dead, and says why
+        with contextlib.suppress(OSError):  # poll finds it dead, and says why
             worker.connection.send(order)
 
     def next_answer(self) -> tuple[Any, Answer]:
         """Waits until an order has ended, and returns its ticket and the answer."""
-        while True:
-            first = min(self._busy.values(), key=lambda assignment: assignment.deadline)
-            remaining = first.deadline - time.monotonic()
+        while not (ended := self.poll(math.inf)):
+            pass
+        return ended
+
+    def has_news(self) -> bool:
+        return bool(self._busy and wait(self._busy, 0))
+
+    def poll(self, seconds: float, bell: socket.socket | None = None) -> tuple[Any, Answer] | None:
+        """As `next_answer`, but gives up after `seconds`, or when `bell` can be read."""
+        if first := min(self._busy.values(), key=lambda assignment: assignment.deadline, default=None):
+            seconds = min(seconds, remaining := first.deadline - time.monotonic())
             if remaining <= 0 and not first.worker.connection.poll():
                 self._busy.pop(first.worker.connection).worker.close()
                 return first.ticket, Answer(
                     f"passed its time limit of {first.timeout:g} s; "
                     "raise `timeout` in case.yml, or for an outside compiler in edgebuild.yml"
                 )
-            ready: Any = wait(self._busy, min(max(remaining, 0), 3600))
-            if ready:
-                return self._receive(self._busy[ready[0]])
+        ready: Any = wait([*self._busy, *([bell] if bell else [])], min(max(seconds, 0), 3600))
+        return next((self._receive(self._busy[each]) for each in ready if each is not bell), None)
 
     def _receive(self, assignment: _Assignment) -> tuple[Any, Answer]:
         worker = assignment.worker

@@ -1,7 +1,7 @@
 """Turns cases into steps. Each step gets only the settings that its stage uses."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from edgebuild.plan.checks import CheckSteps
@@ -27,6 +27,7 @@ from edgebuild.plan.stages import (
 )
 from edgebuild.plan.targets import Targets
 from edgebuild.project import layout
+from edgebuild.project.config import Config
 from edgebuild.project.discovery import BrokenCase, Discovery
 from edgebuild.project.platforms import built_in
 from edgebuild.project.targets import boards
@@ -40,6 +41,7 @@ class Plan:
     warnings: list[str]
     optional_steps: Callable[[], Iterator[Step]]  # made only on demand, and then added to `steps`
     baseline: dict[str, Any]
+    config: Config = field(default_factory=Config)
 
 
 def make_plan(found: Discovery) -> Plan:
@@ -62,7 +64,7 @@ def make_plan(found: Discovery) -> Plan:
         for case in found.cases:
             yield from (step for step in ModelSteps(case, targets).optional() if step.name not in steps)
 
-    return Plan(steps, broken, found.warnings, optional_steps, checks.baseline)
+    return Plan(steps, broken, found.warnings, optional_steps, checks.baseline, found.config)
 
 
 def possible_tasks(case: BrokenCase, selector: str) -> Iterator[str]:

@@ -152,6 +152,7 @@ class ModelSteps:
                 ("operators.json", "operators.txt"),
                 self._reference,
                 device=target.device,
+                measures_host=target.measures_host,
             )
         for name in dict.fromkeys(("host", *self._given.boards)) if self.is_read() else ():
             yield self.profile(PROFILE, name)
@@ -176,6 +177,7 @@ class ModelSteps:
             ("profiler_results.yml", "profile.json", "profile.txt"),
             self._reference,
             device=device,
+            measures_host=name == "host" or self._targets.board(name).measures_host,
         )
 
     def _generating(self) -> dict[str, Any]:
@@ -237,6 +239,7 @@ class ModelSteps:
             settings=settings,
             inputs={**inputs, **found.files},
             tools=found.packages,
+            installed=tuple(filter(os.path.isabs, found.files.values())),
             timeout=compiler.timeout or step.timeout,
         )
 
@@ -285,4 +288,5 @@ class ModelSteps:
             self._reference,
             device=target.device,
             hints=generating,
+            measures_host=target.measures_host,
         )

@@ -15,6 +15,7 @@ QUANTIZE = Stage(
     ("models", "datasets", "quantize"),
     "Make each model that asks for it int8",
     shows="quantize.txt",
+    quotes_paths=True,
 )
 REFERENCE = Stage(
     "reference",
@@ -29,7 +30,13 @@ COMPILE = Stage(
     "Compile each model to a verified binary",
     explain="edgebuild.stages.compile:explain",
 )
-OUTSIDE = Stage(COMPILE.name, "edgebuild.stages.outside:run", ("platforms",), COMPILE.doc, writes_more=True)
+OUTSIDE = Stage(
+    COMPILE.name,
+    "edgebuild.stages.outside:run",
+    ("platforms", "models/onnx_external.py", "models/onnx_rewrites.py"),
+    COMPILE.doc,
+    writes_more=True,
+)
 CODEGEN = Stage("codegen", "edgebuild.stages.codegen:run", ("models", "codegen"), "Generate C for each board")
 FIRMWARE = Stage(
     "firmware", "edgebuild.stages.firmware:run", ("boards",), "Link the C into firmware", shows="memory.txt"
@@ -62,8 +69,20 @@ PROFILE = Stage(
     shows="profile.txt",
 )
 CONFIGURED_PROFILE = PROFILE._replace(optional=False)
-METIS = Stage("metis", "edgebuild.stages.profiles:metis", ("profiles",), "Read each case's Metis profiles")
-LAYERS = Stage("layers", "edgebuild.stages.profiles:layers", ("profiles",), "Check each case's profiles")
+METIS = Stage(
+    "metis",
+    "edgebuild.stages.profiles:metis",
+    ("profiles",),
+    "Read each case's Metis profiles",
+    quotes_paths=True,
+)
+LAYERS = Stage(
+    "layers",
+    "edgebuild.stages.profiles:layers",
+    ("profiles",),
+    "Check each case's profiles",
+    quotes_paths=True,
+)
 MODELS = Stage(
     "models",
     "edgebuild.stages.profiles:models",
@@ -103,9 +122,23 @@ def make_step(
     *after: str,
     device: str | None = None,
     hints: Mapping[str, Any] | None = None,
+    measures_host: bool = False,
 ) -> Step:
     name = layout.task_name(stage.name, case.name, target)
     folder = layout.task_folder(stage.name, case.name, target)
+    timeout = case.settings.timeout
     return Step(
-        name, stage, settings, inputs, tools, folder, outputs, after, case.settings.timeout, device, hints
+        name,
+        stage,
+        settings,
+        inputs,
+        tools,
+        folder,
+        outputs,
+        after,
+        timeout,
+        device,
+        hints,
+        None,
+        measures_host,
     )

@@ -19,6 +19,7 @@ class BoardTarget(NamedTuple):
     builders: tuple[str, ...]
     runners: tuple[str, ...]
     device: str | None
+    measures_host: bool = False
 
 
 def _board_target(config: Config, name: str) -> BoardTarget:
@@ -28,7 +29,7 @@ def _board_target(config: Config, name: str) -> BoardTarget:
     builders = ("jinja2", "pyelftools", *(askers or [board.compiler]))
     runners = ("numpy", "scipy", "riotctrl", "make", *board.emulator[:1])
     if not board.connection:
-        return BoardTarget(build, run, askers, builders, runners, None)
+        return BoardTarget(build, run, askers, builders, runners, None, measures_host=not board.clock_hz)
     runners += (riot.TOOL,) if board.connection.iotlab is None else ("iotlabcli",)
     return BoardTarget(build, run, askers, builders, runners, name)
 

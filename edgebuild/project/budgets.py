@@ -36,13 +36,13 @@ class Quantity(Scalar):
 
 # As in data sheets and linker scripts, a kilobyte is 1,024 bytes.
 _BYTE_UNITS = {
-    f"{prefix}{end}": 1024**at for at, prefix in enumerate("kmg", start=1) for end in ("", "b", "ib")
+    f"{prefix}{end}": 1024**at for at, prefix in enumerate("kmgt", start=1) for end in ("", "b", "ib")
 }
-_SIZE = Quantity("a size such as 48 KiB", {"": 1, "b": 1, "bytes": 1, **_BYTE_UNITS})
+SIZE = Quantity("a size such as 48 KiB", {"": 1, "b": 1, "bytes": 1, **_BYTE_UNITS})
 _SHARE = Quantity("a share such as 90% or 0.9", {"": 1, "%": 0.01}, most=1)
 LIMIT_KEYS = {
-    "ram": Key(_SIZE, "The most RAM, with the stack"),
-    "flash": Key(_SIZE, "The most flash"),
+    "ram": Key(SIZE, "The most RAM, with the stack"),
+    "flash": Key(SIZE, "The most flash"),
     "instructions": Key(
         Quantity("a count such as 6000000 or 6 M", {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}),
         "The most in one inference",

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass, field
 
 from edgebuild.errors import ToolError
+from edgebuild.files import inside
 from edgebuild.project.platforms import OutsideCompiler
 
 PLACEHOLDERS = ("model", "config", "out", "name", "project", "python")
@@ -47,7 +48,13 @@ def locate(compiler: OutsideCompiler, project: str = "") -> Installation:
     if compiler.kind == "kneron":
         home = os.path.abspath(home or os.path.dirname(found.files.get("0", "")))
         binary = os.path.abspath(os.path.join(project, environment.get("COMPILER_BIN") or f"{home}/compile"))
-        found.env.update(COMPILER_BIN_DIR=home, COMPILER_BIN=binary)
+        found.env.update(COMPILER_BIN_DIR=_placed(home, project), COMPILER_BIN=_placed(binary, project))
         if os.path.isfile(binary):
             found.files["binary"] = binary
+    found.files = {role: inside(path) or path for role, path in found.files.items()}
     return found
+
+
+def _placed(path: str, project: str) -> str:
+    """A step says nothing of where its project lies, so that another clone has the same step."""
+    return f"{{project}}/{name}".removesuffix("/.") if not project and (name := inside(path)) else path

@@ -13,6 +13,7 @@ from edgebuild.project.fleet import Fleet, read_fleet
 from edgebuild.project.platform_keys import Platforms
 from edgebuild.project.platforms import built_in
 from edgebuild.project.schema import Duration, Flag, Integer, Key, MapOf, Record, Text, Type
+from edgebuild.project.sharing import CACHE_KEYS, CLUSTER_KEYS, CacheSettings, ClusterSettings, Service
 from edgebuild.project.targets import boards
 from edgebuild.project.yamlfile import Node
 
@@ -117,6 +118,8 @@ CONFIG_KEYS = {
     "allow_pytorch": Key(Flag(), "Load PyTorch files, which can run code"),
     "device_types": Key(_Later(), "Memory and bandwidth of each kind of host, or a device_types.yml"),
     "hosts": Key(_Later(), "The hosts of each device type, or a devices.yml"),
+    "cache": Key(Service(CACHE_KEYS, CacheSettings), "Where clones and machines share results"),
+    "cluster": Key(Service(CLUSTER_KEYS, ClusterSettings), "The Dask cluster that runs the steps"),
 }
 
 
@@ -127,6 +130,8 @@ class Config:
     folder: str = ""
     allow_pytorch: bool = False
     fleet: Fleet = field(default_factory=Fleet)
+    cache: CacheSettings | None = None
+    cluster: ClusterSettings | None = None
 
     def board_settings(self, name: str) -> tuple[dict[str, Any], dict[str, Any]]:
         """What a step that builds for the board is told, and what one that runs on it is told too."""

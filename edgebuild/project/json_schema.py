@@ -8,7 +8,17 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from edgebuild.project import budgets, config, fleet, platform_keys, quantizing, schema, settings, sources
+from edgebuild.project import (
+    budgets,
+    config,
+    fleet,
+    platform_keys,
+    quantizing,
+    schema,
+    settings,
+    sharing,
+    sources,
+)
 from edgebuild.project.platforms import built_in
 from edgebuild.project.schema import Key, ListOf, MapOf, Record, Text
 from edgebuild.project.targets import boards
@@ -82,6 +92,10 @@ _RULES: dict[type, Any] = {
     config.Boards: lambda _: of(MapOf(Text(), Record(config.BOARD_KEYS))),
     platform_keys.Platforms: lambda _: of(MapOf(Text(), Record(platform_keys.PLATFORM_KEYS))),
     fleet.ScheduleOptions: lambda _: _any(schema.Flag(), Record(fleet.SCHEDULE_KEYS)),
+    sharing.Location: lambda _: {"type": ["string", "boolean"]},
+    sharing.Address: lambda _: {"type": ["string", "boolean"]},
+    sharing.Service: lambda kind: _any(kind.first[1], Record(kind.keys)),
+    sharing.Option: lambda _: {"type": ["string", "number", "boolean"]},
     sources.Source: lambda _: _any(schema.File(), Record(sources.SOURCE_KEYS)),
     sources.ByChannel: lambda kind: _any(kind.item, ListOf(kind.item)),
     sources.Resize: lambda _: _any(sources.WAYS_TO_RESIZE, ListOf(schema.Integer(1, 2**14))),

@@ -1,0 +1,1 @@
+"""Results that clones and machines share."""

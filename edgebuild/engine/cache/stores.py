@@ -1,0 +1,170 @@
+"""Where the cache's entries lie: in a folder, or behind a URL."""
+
+import contextlib
+import os
+import re
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from edgebuild.errors import describe_os_error, first_line
+from edgebuild.files import copy_file
+from edgebuild.project.sharing import CacheSettings, is_url
+
+FORMAT = 1
+TOP = f"edgebuild-{FORMAT}"  # another format gets another folder, so that both can share a location
+MARK = "README"
+ABOUT = "edgebuild's cache. Any file here may be deleted at any time.\n"
+
+_NAME = re.compile(r"(\w+)/[0-9a-f]{2}/[0-9a-f]{62}(\.[0-9a-f]{32}\.partial)?")
+# These show an object only when all of it has arrived, and have no folders to make.
+_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "az", "oss"}
+
+Tick = Callable[[], object]  # called whenever data has moved
+
+
+class Item(NamedTuple):
+    name: str
+    stage: str
+    size: int
+    used: float  # when it was last written or, in a folder, restored
+    is_partial: bool
+
+
+def name_for(stage: str, key: str) -> str:
+    return f"{stage}/{key[:2]}/{key[2:]}"
+
+
+def describe(error: BaseException, settings: CacheSettings) -> str:
+    if isinstance(error, ImportError) and settings.location.startswith("s3"):
+        return "S3 needs the extra `s3`: pip install 'path/to/edgebuild[s3]'"
+    if isinstance(error, ImportError):
+        return f"{first_line(error)}; install fsspec and its package for this kind of URL"
+    text = describe_os_error(error) if isinstance(error, OSError) and error.strerror else first_line(error)
+    return re.sub(r"\?\S*", "", re.sub(r"://[^/\s]*@", "://", text))
+
+
+class Store(ABC):
+    @abstractmethod
+    def get(self, name: str, target: str, tick: Tick) -> None:
+        """Raises FileNotFoundError if there is no such entry."""
+
+    @abstractmethod
+    def put(self, name: str, source: str, tick: Tick) -> None:
+        """Readers see the old entry or the new one, however many write at once."""
+
+    @abstractmethod
+    def remove(self, names: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    def _files(self) -> Iterator[tuple[str, int, float]]: ...
+
+    def touch(self, name: str) -> None:
+        """Marks an entry as used, if the store can."""
+        return
+
+    def items(self) -> list[Item]:
+        """What edgebuild wrote, and nothing else that lies there."""
+        return [
+            Item(name, match[1], size, used, bool(match[2]))
+            for name, size, used in self._files()
+            if (match := _NAME.fullmatch(name))
+        ]
+
+
+def _partial(path: str) -> str:
+    return f"{path}.{uuid.uuid4().hex}.partial"
+
+
+class Folder(Store):
+    def __init__(self, path: str) -> None:
+        self._top = os.path.join(path, TOP)
+
+    def get(self, name: str, target: str, tick: Tick) -> None:
+        copy_file(f"{self._top}/{name}", target, tick=tick)
+
+    def put(self, name: str, source: str, tick: Tick) -> None:
+        partial = _partial(path := f"{self._top}/{name}")
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        try:
+            copy_file(source, partial, tick=tick)
+            os.replace(partial, path)
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+
+    def touch(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(f"{self._top}/{name}")
+
+    def remove(self, names: Sequence[str]) -> None:
+        for name in names:  # the folders stay: a build may be about to write into one
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{self._top}/{name}")
+
+    def _files(self) -> Iterator[tuple[str, int, float]]:
+        for parent, _, names in os.walk(self._top, onerror=_unless_missing):
+            for name in names:
+                with contextlib.suppress(FileNotFoundError):
+                    status = os.lstat(path := f"{parent}/{name}")
+                    yield path[len(self._top) + 1 :], status.st_size, status.st_mtime
+
+
+def _unless_missing(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
+class Remote(Store):
+    def __init__(self, settings: CacheSettings) -> None:
+        import fsspec
+
+        self._system, top = fsspec.core.url_to_fs(settings.location, **settings.options)
+        self._top = f"{top.rstrip('/')}/{TOP}"
+        self._is_atomic = settings.location.partition("://")[0] in _OBJECT_STORES
+
+    def get(self, name: str, target: str, tick: Tick) -> None:
+        self._system.get_file(f"{self._top}/{name}", target, callback=_callback(tick))
+
+    def put(self, name: str, source: str, tick: Tick) -> None:
+        path = f"{self._top}/{name}"
+        if self._is_atomic:
+            self._system.put_file(source, path, callback=_callback(tick))
+            return
+        self._system.makedirs(path.rpartition("/")[0], exist_ok=True)
+        self._system.put_file(source, partial := _partial(path), callback=_callback(tick))
+        self._system.mv(partial, path)
+
+    def remove(self, names: Sequence[str]) -> None:
+        if names:
+            self._system.rm([f"{self._top}/{name}" for name in names])
+
+    def _files(self) -> Iterator[tuple[str, int, float]]:
+        for path, facts in self._system.find(self._top, detail=True).items():
+            yield path.rpartition(f"{TOP}/")[2], facts["size"], self._written(path, facts)
+
+    def _written(self, path: str, facts: dict[str, Any]) -> float:
+        """Each file system has a word and a type of its own for it."""
+        when = next((facts[key] for key in ("LastModified", "mtime", "last_modified") if key in facts), None)
+        if isinstance(when, int | float):
+            return when
+        try:
+            return (when if hasattr(when, "timestamp") else self._system.modified(path)).timestamp()  # type: ignore[union-attr]
+        except NotImplementedError:
+            return time.time()
+
+
+def _callback(tick: Tick) -> Any:
+    from fsspec.callbacks import Callback
+
+    return Callback(hooks={"tick": lambda *_, **__: tick()})
+
+
+def open_store(settings: CacheSettings) -> Store:
+    if not is_url(settings.location):
+        return Folder(settings.location)
+    if settings.location.startswith("file://"):
+        return Folder(os.path.expanduser(settings.location.removeprefix("file://")))
+    return Remote(settings)

@@ -1,0 +1,1 @@
+"""Steps on a Dask cluster. `agent` and `sandbox` run in its workers, the rest in doit."""

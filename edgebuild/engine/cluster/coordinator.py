@@ -1,0 +1,200 @@
+"""Takes steps from doit and sees each through on the cluster, in a thread of its own.
+
+Dask carries the messages, knows the workers, and keeps builds that share them within their threads and
+boards. The worker is chosen here, where it is known which files and tools each has.
+"""
+
+import asyncio
+import contextlib
+import importlib.util
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from edgebuild.engine import outputs, portable
+from edgebuild.engine.build import Build
+from edgebuild.engine.cluster.blobs import Blobs
+from edgebuild.engine.cluster.luggage import HomeboundError, Luggage, unpack
+from edgebuild.engine.cluster.roster import DroppedError, Member, Need, Roster, WorkerError
+from edgebuild.engine.inbox import Inbox
+from edgebuild.engine.work import Work
+from edgebuild.engine.worker import Answer
+from edgebuild.errors import EdgebuildError, describe_os_error, first_line
+from edgebuild.project.sharing import ClusterSettings
+
+if TYPE_CHECKING:
+    from edgebuild.engine.cluster.link import Link
+
+MAX_SETBACKS = 4  # of one step, which may itself be what kills its workers
+_SECONDS_BETWEEN_LOOKS = 0.25
+_CLOSING_SECONDS = 3
+
+
+class Listener(NamedTuple):
+    """Called in doit's thread."""
+
+    started: Callable[[Work], None]
+    ended: Callable[[Work, Answer | None], None]
+    returned: Callable[[Work, str], None]  # to be run on this machine, and why
+
+
+class Cluster:
+    def __init__(self, settings: ClusterSettings, build: Build, inbox: Inbox, listener: Listener) -> None:
+        self._settings, self._build, self._inbox, self._listener = settings, build, inbox, listener
+        self._name = f"the cluster {settings.address}"
+        self._needs = sorted({need for step in build.plan.steps.values() for need in portable.needs_of(step)})
+        self._roster = Roster(self._name, settings.wait)
+        self._luggage = Luggage(build.digests)
+        self._received = Blobs(outputs.new_staging_folder())
+        self._link: Link | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._loop.call_soon_threadsafe(self._spawn, self._watch())
+
+    def submit(self, work: Work) -> None:
+        names = (portable.EDGEBUILD, *portable.needs_of(work.step))
+        need = Need(tuple((name, self._build.toolbox.version(name)) for name in names), work.step.device)
+        self._loop.call_soon_threadsafe(self._spawn, self._see_through(work, need))
+
+    def stop_starting(self) -> None:
+        self._loop.call_soon_threadsafe(self._roster.close, DroppedError())
+
+    def close(self) -> None:
+        """Workers end the steps that nobody waits for any longer."""
+        with contextlib.suppress(Exception):  # the scheduler may be gone
+            asyncio.run_coroutine_threadsafe(self._close(), self._loop).result(_CLOSING_SECONDS)
+
+    async def _close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self._link:
+            await self._link.close()
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := self._loop.create_task(coroutine))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _watch(self) -> None:
+        """Follows the workers as they come and go, for as long as the scheduler answers."""
+        if not importlib.util.find_spec("distributed"):
+            advice = "needs the extra `cluster`: pip install 'path/to/edgebuild[cluster]'"
+            self._roster.close(EdgebuildError(f"{self._name} {advice}"))
+            return
+        try:
+            from edgebuild.engine.cluster.link import Link
+
+            self._link = await Link.open(self._settings.address, self._settings.wait)
+            self._roster.open()
+            while True:
+                self._muster(await self._link.threads())
+                self._roster.review()
+                await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+        except (Exception, asyncio.CancelledError) as error:  # Dask, Tornado and ssl each have their own
+            cause = f": {first_line(error.__cause__)}" if error.__cause__ else ""
+            self._roster.close(
+                EdgebuildError(
+                    f"{self._name} {'was lost' if self._link else 'cannot be reached'} "
+                    f"({first_line(error)}{cause}); start its scheduler, or use cluster=off"
+                )
+            )
+            self._muster({})
+
+    def _muster(self, threads: dict[str, int]) -> None:
+        members = self._roster.members
+        for address in members.keys() - threads:
+            self._roster.remove(members[address])
+        for address in threads.keys() - members:
+            members[address] = Member(address, threads[address], name=address)
+            self._spawn(self._admit(members[address]))
+
+    async def _admit(self, member: Member) -> None:
+        assert self._link
+        await self._link.survey(member, self._needs)
+        self._roster.changed()
+
+    async def _see_through(self, work: Work, need: Need) -> None:
+        answer = None
+        try:
+            answer = await self._persist(work, need)
+        except HomeboundError as reason:
+            self._inbox.post(self._listener.returned, work, str(reason))
+            return
+        except DroppedError:
+            pass
+        except EdgebuildError as error:
+            answer = Answer(str(error))
+        except OSError as error:
+            answer = Answer(describe_os_error(error))
+        except Exception as error:  # doit must not be left waiting
+            answer = Answer(
+                f"internal error on the way to the cluster: {type(error).__name__}: {first_line(error)}"
+            )
+        self._inbox.post(self._listener.ended, work, answer)
+
+    async def _persist(self, work: Work, need: Need) -> Answer:
+        setbacks: list[str] = []
+        is_retry = False
+        while len(setbacks) < MAX_SETBACKS:
+            sizes = {file.digest: file.size for file in self._luggage.of(work).values()}
+            member = await self._roster.take(need, sizes, is_urgent=is_retry)
+            is_retry = True
+            self._inbox.post(self._listener.started, work)
+            try:
+                if answer := await self._attempt(work, need, member):
+                    return answer
+            except WorkerError as error:
+                setbacks.append(f"{member.name}: {error}")
+        raise EdgebuildError("\n".join((f"its worker failed {len(setbacks)} times", *setbacks)))
+
+    async def _attempt(self, work: Work, need: Need, member: Member) -> Answer | None:
+        """None if something was learnt with which the next attempt may succeed."""
+        assert self._link
+        step, link = work.step, self._link
+        try:
+            files = self._luggage.of(work)  # again: it may have waited long
+            await link.send(member, files)
+            request = {
+                "order": asdict(work.order),
+                "files": {path: (file.digest, file.executable) for path, file in files.items()},
+                "tools": step.tools,
+                "timeout": step.timeout,
+            }
+            reply = await link.run(member, step.stage.name, step.device, request)
+            if "restarted" in reply:
+                self._roster.remove(member)
+            if "answer" not in reply:
+                member.stored.difference_update(reply.get("lacking", ()))
+                raise WorkerError("it lost files" if "lacking" in reply else "it was stopped")
+            returned = {digest: size for group in reply["files"].values() for _, digest, size, _ in group}
+            member.stored.update(returned)
+            installed = self._compare(reply["installed"], member, need)
+        except WorkerError as error:
+            self._roster.blame(member, str(error))
+            raise
+        finally:
+            self._roster.release(member, need)
+        answer = Answer(**reply["answer"])
+        if installed is None or self._luggage.add_weights(work, answer.wanted, files):
+            return None
+        await link.fetch(member, returned, self._received)
+        member.mishaps = 0
+        await asyncio.to_thread(unpack, work.order, reply["files"], self._received, member.name)
+        return replace(answer, discovered=answer.discovered + installed, read_since_ns=None)
+
+    def _compare(self, theirs: Sequence[Any], member: Member, need: Need) -> list[str] | None:
+        """Our copies of the toolchain's and RIOT's files that the step read; None if one differs."""
+        paths = []
+        for place, digest in theirs:
+            path = self._build.toolbox.path(place)
+            ours = path and self._build.digests.of(path)
+            if not (ours or need.board):  # such as a package that RIOT downloads in its first build
+                raise HomeboundError(f"{member.name} read {path or place[1]}, which this machine lacks")
+            if not path or ours != digest:
+                member.refusals[need] = f"has another {path or place[1]}"
+                self._roster.changed()
+                return None
+            paths.append(path)
+        return paths

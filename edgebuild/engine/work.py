@@ -1,0 +1,16 @@
+"""A step on its way through the cache and a worker."""
+
+from dataclasses import dataclass
+
+from edgebuild.engine.staleness import Snapshot
+from edgebuild.engine.worker import Order
+from edgebuild.step import Step
+
+
+@dataclass(eq=False)
+class Work:
+    step: Step
+    before: Snapshot
+    order: Order
+    started: float | None = None  # when a worker took it
+    is_restored: bool = False

@@ -1,0 +1,152 @@
+"""The `cache` and `cluster` keys of edgebuild.yml, and what overrides them for one run."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from edgebuild.errors import InputError
+from edgebuild.project.schema import Duration, Flag, Key, MapOf, Record, Scalar, Text, Type
+from edgebuild.project.yamlfile import Node
+
+CACHE_VARIABLE = "EDGEBUILD_CACHE"
+READ_ONLY_VARIABLE = "EDGEBUILD_CACHE_READ_ONLY"
+_OFF = ("off", "no", "false", "none", "0")
+_ON = ("on", "yes", "true", "1")
+
+
+@dataclass(frozen=True)
+class CacheSettings:
+    location: str
+    read_only: bool = False
+    timeout: float = 30.0
+    options: Mapping[str, str | bool | int] = field(default_factory=dict)
+
+    @property
+    def shown(self) -> str:
+        """Less a URL's password and query, which do not belong in a report."""
+        if not is_url(self.location):
+            return self.location
+        return re.sub(r"://[^/]*@", "://", self.location).partition("?")[0]
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    address: str
+    wait: float = 30.0
+
+
+def is_url(location: str) -> bool:
+    return bool(re.match(r"[A-Za-z][\w+.:-]*://", location))
+
+
+def is_off(word: str) -> bool:
+    return word.strip().lower() in _OFF
+
+
+def anchored(location: str, folder: str) -> str:
+    """The same place, named so that it can be reached from outside `folder`."""
+    if is_url(location) or is_off(location):
+        return location
+    return os.path.join(folder, os.path.expanduser(location))
+
+
+class Location(Scalar):
+    expected = "a folder, a URL such as s3://bucket/folder, or off"
+
+    def parse(self, text: str) -> str:
+        if not re.fullmatch(r"[^\x00\n]+", text) or text.lower() in _ON:
+            raise ValueError(text)
+        return text
+
+
+class Address(Scalar):
+    expected = "a Dask scheduler's address such as tcp://10.0.0.5:8786, or off"
+
+    def parse(self, text: str) -> str:
+        match = re.fullmatch(r"(?i)([a-z]+://)?(\[[0-9a-f:.]+\]|[\w.-]+):([0-9]{1,5})/?", text)
+        if match and 0 < int(match[3]) < 2**16:
+            return f"{(match[1] or '').lower()}{match[2]}:{match[3]}"
+        if not is_off(text):
+            raise ValueError(text)
+        return text
+
+
+class Option(Scalar):
+    expected = "text, a whole number, true or false"
+
+    def parse(self, text: str) -> str | bool | int:
+        if re.fullmatch(r"0|[1-9][0-9]{0,8}", text):
+            return int(text)
+        return {"true": True, "false": False}.get(text.lower(), text)
+
+
+CACHE_KEYS = {
+    "location": Key(Location(), "A folder, or a URL that fsspec knows", required=True),
+    "read_only": Key(Flag(), "Restore results, but store none"),
+    "timeout": Key(Duration(), "How long the store may stay silent before it is given up"),
+    "options": Key(MapOf(Text(), Option()), "Arguments for the URL's fsspec file system"),
+}
+CLUSTER_KEYS = {
+    "address": Key(Address(), "The Dask scheduler", required=True),
+    "wait": Key(Duration(), "How long to wait for the scheduler, and for a fitting worker"),
+}
+
+
+@dataclass(frozen=True)
+class Service(Type):
+    """A mapping with `keys`, or the value of the first one alone. Reads to None if that is `off`."""
+
+    keys: Mapping[str, Key]
+    settings: type
+
+    @property
+    def first(self) -> tuple[str, Type]:
+        name = next(iter(self.keys))
+        return name, self.keys[name].type
+
+    @property
+    def expected(self) -> str:
+        return self.first[1].expected
+
+    def read(self, node: Node, key: str) -> Any:
+        if node.value is None:
+            return None
+        name, kind = self.first
+        is_long = isinstance(node.value, dict)
+        given = Record(self.keys).read(node, key) if is_long else {name: kind.read(node, key)}
+        return None if is_off(given[name]) else self.settings(**given)
+
+
+def _typed(name: str, kind: Scalar, text: str) -> Any:
+    try:
+        return kind.parse(text.strip())
+    except ValueError:
+        raise InputError(f"{name} must be {kind.expected}, found {text!r}") from None
+
+
+def cache_in_force(
+    configured: CacheSettings | None, folder: str = "", named: str | None = None
+) -> CacheSettings | None:
+    """`folder` holds edgebuild.yml. An empty variable counts as unset, as CI leaves a missing secret."""
+    chosen = configured and replace(configured, location=anchored(configured.location, folder))
+    if text := named or os.environ.get(CACHE_VARIABLE, "").strip():
+        location = anchored(_typed("the cache" if named else CACHE_VARIABLE, Location(), text), "")
+        if is_off(location):
+            return None
+        chosen = chosen or CacheSettings(location)
+        is_alike = location.partition("://")[0] == chosen.location.partition("://")[0]
+        chosen = replace(chosen, location=location, options=chosen.options if is_alike else {})
+    if chosen and (text := os.environ.get(READ_ONLY_VARIABLE, "").strip()):
+        word = {"1": "yes", "0": "no"}.get(text, text)
+        chosen = replace(chosen, read_only=_typed(READ_ONLY_VARIABLE, Flag(), word))
+    return chosen
+
+
+def cluster_in_force(configured: ClusterSettings | None, variable: str | None) -> ClusterSettings | None:
+    if not variable:
+        return configured
+    if is_off(address := _typed("cluster", Address(), variable)):
+        return None
+    return replace(configured, address=address) if configured else ClusterSettings(address)
