@@ -22,10 +22,7 @@ RUNS = 3
 
 def main() -> int:
     with empty_project() as project:
-        sizes = itertools.product((12, 16, 20, 24, 28), (4, 6, 8, 10), (3, 5))
-        for number, (size, channels, kernel) in zip(range(MODELS), sizes, strict=True):
-            (project / f"cases/m{number}").mkdir()
-            onnx.save(_small_network(size, channels, kernel), project / f"cases/m{number}/model.onnx")
+        add_small_networks(project)
         rounds = [(_doit(project, 2), _doit(project, 1), _pool(project)) for _ in range(RUNS)]
     two, one, pool = map(median, zip(*rounds, strict=True))
     verdicts = [
@@ -34,6 +31,13 @@ def main() -> int:
     ]
     print(f"doit -n 2: {two:.1f} s, doit -n 1: {one:.1f} s, pool of 2: {pool:.1f} s", *verdicts, sep="\n")
     return int(any("MISSED" in line for line in verdicts))
+
+
+def add_small_networks(project: Path) -> None:
+    sizes = itertools.product((12, 16, 20, 24, 28), (4, 6, 8, 10), (3, 5))
+    for number, (size, channels, kernel) in zip(range(MODELS), sizes, strict=True):
+        (project / f"cases/m{number}").mkdir()
+        onnx.save(_small_network(size, channels, kernel), project / f"cases/m{number}/model.onnx")
 
 
 def _small_network(size: int, channels: int, kernel: int) -> onnx.ModelProto:

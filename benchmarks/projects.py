@@ -15,6 +15,10 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("EDGEBUILD_TEST_DATA", REPOSITORY.parent / "shared" / "data")).resolve()
 DOIT = [sys.executable, "-m", "doit"]
 
+# A cold build must not find the developer's cache.
+for _name in ("EDGEBUILD_CACHE", "EDGEBUILD_CACHE_READ_ONLY"):
+    os.environ.pop(_name, None)
+
 
 @contextlib.contextmanager
 def empty_project() -> Iterator[Path]:

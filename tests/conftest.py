@@ -8,6 +8,10 @@ from tests.support.bench import Bench
 from tests.support.project import REPOSITORY, Project
 from tests.support.toolchain import installed_board
 
+# The developer's own cache is neither read nor written.
+for _name in ("EDGEBUILD_CACHE", "EDGEBUILD_CACHE_READ_ONLY"):
+    os.environ.pop(_name, None)
+
 
 @pytest.fixture
 def project(tmp_path):

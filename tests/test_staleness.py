@@ -7,13 +7,11 @@ import subprocess
 import sys
 
 import numpy as np
-import onnx
 import pytest
 import yaml
 
 from edgebuild.plan.stages import LAYERS
 from tests.support.project import REPOSITORY, profile, small_tflite, wait_until
-from tests.support.random_onnx import OnnxModel
 
 LAYERS_JSON = "build/layers/a/layers.json"
 WRITE_HALF_AND_WAIT = (
@@ -170,12 +168,7 @@ def test_edgebuilds_own_code_and_templates_are_inputs(project):
 
 
 def test_external_weights_are_inputs(project):
-    model = OnnxModel()
-    proto = model.proto(model.op("MatMul", model.input([1, 4]), model.constant(np.ones((4, 4)))))
-    project.write("cases/a/case.yml", "")
-    onnx.save(
-        proto, project / "cases/a/m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0
-    )
+    project.add_model_with_weights("a", "")
     project.doit("reference")
     before = np.load(project / "build/reference/a/samples.npz")["output_0"]
     project.write("cases/a/w.bin", np.full(16, 2, np.float32).tobytes())
@@ -198,4 +191,13 @@ def test_checking_imports_nothing_heavy(project):
         ).stderr
         imported = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
         assert "edgebuild.plan" in imported
-        assert not imported & {"numpy", "onnx", "tvm", "rich", "jinja2", "edgebuild.engine.workers"}
+        assert not imported & {
+            "numpy",
+            "onnx",
+            "tvm",
+            "rich",
+            "jinja2",
+            "edgebuild.engine.workers",
+            "fsspec",
+            "distributed",
+        }

@@ -27,10 +27,12 @@ def argument(kind: Type) -> Callable[[str], Any]:
     return read
 
 
-def run_doit(project: Path, words: Sequence[str], progress: bool = False) -> dict[str, Any]:
+def run_doit(
+    project: Path, words: Sequence[str], progress: bool = False, use_cache: bool = True
+) -> dict[str, Any]:
     """The run's report. Of its output only notices are shown and, with `progress`, a line for each task."""
     env = {**os.environ, "GITHUB_STEP_SUMMARY": ""}  # the command says what became of its own job
-    if cache := env.get(sharing.CACHE_VARIABLE, "").strip():
+    if cache := env.get(sharing.CACHE_VARIABLE, "").strip() if use_cache else "off":
         env[sharing.CACHE_VARIABLE] = sharing.anchored(cache, os.getcwd())
     child = subprocess.Popen(
         [sys.executable, "-m", "doit", "run", *words],

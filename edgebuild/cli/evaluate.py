@@ -70,7 +70,7 @@ def _evaluate(options: argparse.Namespace) -> int:
         board = _write_project(project, options)
         task = layout.task_name(options.stage, _CASE, board)
         print(f"{options.model} on {board} ...", file=sys.stderr)
-        report = run_doit(project, [task])
+        report = run_doit(project, [task], use_cache=False)  # each call is a new measurement
 
         def localised(text: str) -> str:
             return text.replace(os.path.abspath(options.model), options.model)

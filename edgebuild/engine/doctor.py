@@ -9,6 +9,7 @@ from edgebuild.plan.stages import OUTSIDE
 from edgebuild.plan.targets import Targets
 from edgebuild.project import layout, riot
 from edgebuild.project.config import read_config
+from edgebuild.project.sharing import is_url
 from edgebuild.table import align
 
 # Without it, quantised TFLite is checked layer by layer against LiteRT.
@@ -21,6 +22,7 @@ class Doctor(ProjectCommand):
 
     def _execute(self) -> int:
         needed = {name for step in self.build.plan.steps.values() for name in step.tools}
+        needed.update(self._for_sharing())
         rows = [
             ("Tool", "Status", "Version, or how to get it"),
             ("edgebuild", "ok", __version__),
@@ -49,6 +51,12 @@ class Doctor(ProjectCommand):
         )
         print(*align(rows, "<<<"), "", verdict, sep="\n", file=self.outstream)
         return FAILED if lacking else 0
+
+    def _for_sharing(self) -> list[str]:
+        location = self.build.cache.location if self.build.cache else ""
+        is_remote = is_url(location) and not location.startswith("file:")
+        needs = {"distributed": self.build.cluster, "fsspec": is_remote, "s3fs": location.startswith("s3://")}
+        return [package for package, is_needed in needs.items() if is_needed]
 
     def _outside_compilers(self) -> dict[str, tuple[bool, str]]:
         """For each platform in use that has one: whether it is there, and where or why not."""

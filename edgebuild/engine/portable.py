@@ -57,13 +57,13 @@ class Toolbox:
     """This machine, as it is when each question is first asked."""
 
     def __init__(self, digests: Digests, versions: Versions) -> None:
-        self._digests, self._versions = digests, versions
+        self._digests, self.versions = digests, versions
         self.version = functools.cache(self._version)
         self._folder = functools.cache(_folder_of)
 
     def _version(self, need: str) -> Version:
         if need == EDGEBUILD:
-            return Version(__version__, self._versions.package())
+            return Version(__version__, self.versions.package())
         if need == "python":
             return Version("{}.{}".format(*sys.version_info))
         if need.startswith(_FILE):
@@ -73,10 +73,8 @@ class Toolbox:
             return Version("present" if host_can_run(*need.split()[-2:]) else "missing")
         if need == riot.TOOL:
             return self._riot()
-        found = self._versions.tool(need)
-        return (
-            Version(self._versions.labels[need], found) if need in self._versions.labels else Version(found)
-        )
+        found = self.versions.tool(need)
+        return Version(self.versions.labels[need], found) if need in self.versions.labels else Version(found)
 
     def _riot(self) -> Version:
         """Only its top files: those that a step really reads are compared afterwards."""

@@ -54,7 +54,8 @@ class Versions:
         self._tools: dict[str, str] = {}
         self._steps: dict[tuple[str, tuple[str, ...]], str] = {}
         self._codes: dict[str, str] = {}
-        self._sources: dict[str, list[str]] = {}  # the files behind a stage's function or a program
+        self._sources: dict[str, str | None] = {}  # the digests of code and programs
+        self._holds = True
         self._since_ns = time.time_ns() - 2 * 10**9  # a file system's clock may be that coarse
         self.labels: dict[str, str] = {}  # what each program that was found says of itself
 
@@ -66,19 +67,22 @@ class Versions:
             self._steps[key] = "\n".join(lines + [f"{name}={self.tool(name)}" for name in names])
         return self._steps[key]
 
-    def still_hold(self, stage: Stage, names: tuple[str, ...]) -> bool:
-        """Would `of` say the same if it looked again?"""
-        taken = self.of(stage, names)
-        watched = [path for name in (stage.function, *names) for path in self._sources.get(name, ())]
-        watched += [path for path in sys.path if path.endswith("-packages")]
-        if not any(written_since(path, self._since_ns) for path in watched):
-            return True
-        return Versions(self._digests).of(stage, names) == taken
+    def still_hold(self) -> bool:
+        """Would all that was asked so far get the same answer now? Quick while nothing is written."""
+        watched = [*self._sources, *(path for path in sys.path if path.endswith("-packages"))]
+        if self._holds and any(written_since(path, self._since_ns) for path in watched):
+            now = Versions(self._digests)
+            self._holds = (
+                all(now.tool(name) == version for name, version in list(self._tools.items()))
+                and all(self._digests.of(path) == digest for path, digest in list(self._sources.items()))
+                and self._holds
+            )
+            self._since_ns = now._since_ns
+        return self._holds
 
     def code(self, stage: Stage) -> str:
         if stage.function not in self._codes:
-            self._sources[stage.function] = paths = list(code_files(stage))
-            self._codes[stage.function] = short((stage.function, self._listing(paths)))
+            self._codes[stage.function] = short((stage.function, self._listing(code_files(stage))))
         return self._codes[stage.function]
 
     def package(self) -> str:
@@ -88,8 +92,13 @@ class Versions:
         )
         return short(self._listing(_files(sorted(parts))))
 
+    def _digest(self, path: str) -> str | None:
+        if path not in self._sources:
+            self._sources[path] = self._digests.of(path)
+        return self._sources[path]
+
     def _listing(self, paths: Iterable[str]) -> list[tuple[str, str | None]]:
-        return [(path.removeprefix(PACKAGE), self._digests.of(path)) for path in paths]
+        return [(path.removeprefix(PACKAGE), self._digest(path)) for path in paths]
 
     def tool(self, name: str) -> str:
         if name not in self._tools:
@@ -106,8 +115,8 @@ class Versions:
         if not command:
             return None
         # The version catches a wrapper whose target changed; the digest, a build that kept its version.
-        self.labels[name], self._sources[name] = str(program.version()), command[:1]
-        facts = [self.labels[name], self._digests.of(command[0]), *command[1:]]
+        self.labels[name] = str(program.version())
+        facts = [self.labels[name], self._digest(command[0]), *command[1:]]
         if program.is_compiler:
             facts += [os.environ.get(variable) for variable in tools.COMPILER_VARIABLES]
         return short(facts)

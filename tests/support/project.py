@@ -11,10 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 import psutil
 import yaml
 
+from edgebuild.project import layout
 from edgebuild.scaffold import init_project
+from tests.support.random_onnx import OnnxModel
 from tests.support.random_tflite import RandomModel
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -57,6 +60,7 @@ class Result:
     status: int
     output: str
     tasks: dict
+    warnings: list
 
     def having(self, status):
         return {name for name, task in self.tasks.items() if task["status"] == status}
@@ -64,6 +68,10 @@ class Result:
     @property
     def built(self):
         return self.having("built")
+
+    @property
+    def cached(self):
+        return self.having("cached")
 
     @property
     def failed(self):
@@ -107,6 +115,14 @@ class Project:
             self.write(f"cases/{case}/case.yml", settings)
         return self.write(f"cases/{case}/model.{'tflite' if content[4:8] == b'TFL3' else 'onnx'}", content)
 
+    def add_model_with_weights(self, case, settings):
+        """An ONNX model whose 4 x 4 floats are in w.bin."""
+        model = OnnxModel()
+        proto = model.proto(model.op("MatMul", model.input([1, 4]), model.constant(np.ones((4, 4)))))
+        file = self.write(f"cases/{case}/case.yml", settings).with_name("m.onnx")
+        onnx.save(proto, file, save_as_external_data=True, location="w.bin", size_threshold=0)
+        return file
+
     def add_profile(self, case, **options):
         return self.write(f"cases/{case}/profiler_results.yml", profile(**{"name": case, **options}))
 
@@ -149,8 +165,9 @@ class Project:
         assert "Traceback" not in output, output
         assert status is None or process.returncode == status, output
         report = self.folder / "build/report.json"
-        tasks = self.json(report)["tasks"] if report.exists() else []
-        return Result(process.returncode, output, {task["name"]: task for task in tasks})
+        found = self.json(report) if report.exists() else {"tasks": [], "warnings": []}
+        tasks = {task["name"]: task for task in found["tasks"]}
+        return Result(process.returncode, output, tasks, found["warnings"])
 
     def doit(self, *arguments, status=0):
         return self.finish(self.start(*arguments), status)
@@ -192,6 +209,22 @@ class Project:
     def outputs(self):
         """The content of every result, less dates and measured times."""
         return {name: _without_times(self.folder / "build" / name) for name in self.outputs_on_disk()}
+
+    def bytes(self):
+        return {name: (self.folder / "build" / name).read_bytes() for name in self.outputs_on_disk()}
+
+    def worker_of(self, task):
+        """The cluster's worker that ran it, if one did."""
+        first = (self / layout.log_path(task)).read_text().partition("\n")[0]
+        return first.removeprefix("ran on the worker ") if first.startswith("ran on ") else None
+
+    def clone(self, name):
+        """All but the build folder, in a folder beside this one."""
+        other = Project(self.folder.parent / name)
+        ignore = shutil.ignore_patterns(layout.BUILD)
+        shutil.copytree(self.folder, other.folder, symlinks=True, ignore=ignore, dirs_exist_ok=True)
+        other.env = {**self.env, "EDGEBUILD_TEST_PROJECT": str(other.folder)}
+        return other
 
     def clean_build(self, folder):
         """The same cases, built from nothing in another place."""

@@ -194,7 +194,7 @@ class Cache:
         step = work.step
         try:
             # A tool that was replaced during the run would leave its result under the old one's key.
-            if self._may_write and self._build.staleness.versions.still_hold(step.stage, step.tools):
+            if self._may_write and self._build.staleness.versions.still_hold():
                 with _scratch() as folder, contextlib.suppress(entry.ChangedError):
                     self._store_result(step, key, record, folder)
         except Exception as error:

@@ -8,6 +8,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from edgebuild.errors import describe_os_error, first_line
 from edgebuild.files import copy_file
@@ -166,5 +167,5 @@ def open_store(settings: CacheSettings) -> Store:
     if not is_url(settings.location):
         return Folder(settings.location)
     if settings.location.startswith("file://"):
-        return Folder(os.path.expanduser(settings.location.removeprefix("file://")))
+        return Folder(unquote(settings.location.removeprefix("file://")))
     return Remote(settings)

@@ -37,34 +37,34 @@ class _Agent:
     """Lives as long as its worker, through many builds."""
 
     def __init__(self, worker: Any) -> None:
-        self.token = uuid.uuid4().hex
+        self.token = uuid.uuid4().hex  # another one means that it is no longer as it said
         self._folder = os.path.join(os.path.abspath(worker.local_directory), "edgebuild")
         self.blobs = blobs.Blobs(f"{self._folder}/files")
         self._digests = Digests(None)
         self._code = Versions(self._digests).package()  # as this process has loaded it
         self._toolbox = portable.Toolbox(self._digests, Versions(self._digests))
         self._seen: dict[str, portable.Version] = {}
-        self._era = 0  # ends when a tool is replaced, of which a warm process may hold the old one
-        self._idle: list[tuple[int, LocalWorkers]] = []
+        self._idle: list[tuple[str, LocalWorkers]] = []  # with the token under which each has worked
         self._lock = threading.Lock()
         self._trimmed = -math.inf
 
-    def versions(self, needs: list[str]) -> dict[str, portable.Version]:
+    def versions(self, needs: list[str]) -> tuple[str, dict[str, portable.Version]]:
         toolbox = portable.Toolbox(self._digests, Versions(self._digests))
         found = {need: toolbox.version(need) for need in (portable.EDGEBUILD, *needs)}
         if found[portable.EDGEBUILD].detail != self._code:
             found[portable.EDGEBUILD] = portable.Version("changed since the worker started")
         with self._lock:
-            self._era += any(self._seen.get(need, version) != version for need, version in found.items())
+            if any(self._seen.get(need, version) != version for need, version in found.items()):
+                self.token = uuid.uuid4().hex
             self._seen.update(found)
             self._toolbox = toolbox
-        return found
+            return self.token, found
 
     @contextlib.contextmanager
     def _process(self) -> Iterator[LocalWorkers]:
         with self._lock:
-            era = self._era
-            while self._idle and self._idle[-1][0] != era:
+            token = self.token
+            while self._idle and self._idle[-1][0] != token:  # it may hold a package that was replaced
                 self._idle.pop()[1].close()
             process = self._idle.pop()[1] if self._idle else LocalWorkers()
         try:
@@ -73,9 +73,11 @@ class _Agent:
             if len(process):
                 process.close()
             with self._lock:
-                self._idle.append((era, process))
+                self._idle.append((token, process))
 
     def run(self, request: dict[str, Any], is_wanted: Callable[[], bool]) -> dict[str, Any]:
+        if request["token"] != self.token:
+            return {"changed": True}
         if time.monotonic() > self._trimmed + _SECONDS_BETWEEN_TRIMS:
             self._trimmed = time.monotonic()
             self.blobs.trim(MAX_STORED_BYTES, SPARED_SECONDS)
@@ -90,6 +92,8 @@ class _Agent:
                 while not (ended := process.poll(_SECONDS_BETWEEN_LOOKS)):
                     if not is_wanted():
                         return {}
+            if request["token"] != self.token or not self._toolbox.versions.still_hold():
+                return {"changed": True}
             return self._reply(sandbox, order, ended[1], request["tools"])
 
     def _reply(self, sandbox: Sandbox, order: Order, answer: Answer, tools: list[str]) -> dict[str, Any]:
@@ -114,16 +118,17 @@ def _agent(worker: Any) -> _Agent:
 
 async def survey(needs: str, dask_worker: Any) -> str:
     agent = await asyncio.to_thread(_agent, dask_worker)
+    token, versions = await asyncio.to_thread(agent.versions, json.loads(needs))
     resources = dask_worker.state.total_resources
     facts = {
-        "token": agent.token,
+        "token": token,
         "name": str(dask_worker.name),
         "boards": {
             key[len(BOARD) :].lower(): key
             for key, amount in resources.items()
             if key.lower().startswith(BOARD) and amount >= 1
         },
-        "versions": await asyncio.to_thread(agent.versions, json.loads(needs)),
+        "versions": versions,
     }
     return json.dumps(facts)
 
@@ -153,6 +158,4 @@ def run(text: str) -> str:
         task = worker.state.tasks.get(key)
         return bool(task and task.state != "cancelled" and not worker.status.name.startswith("clos"))
 
-    if request["token"] != agent.token:
-        return json.dumps({"restarted": True})
     return json.dumps(agent.run(request, is_wanted))

@@ -163,11 +163,11 @@ class Cluster:
                 "timeout": step.timeout,
             }
             reply = await link.run(member, step.stage.name, step.device, request)
-            if "restarted" in reply:
+            if "changed" in reply:  # it will be taken for a new one
                 self._roster.remove(member)
             if "answer" not in reply:
                 member.stored.difference_update(reply.get("lacking", ()))
-                raise WorkerError("it lost files" if "lacking" in reply else "it was stopped")
+                raise WorkerError("it lost files" if "lacking" in reply else "it was stopped or changed")
             returned = {digest: size for group in reply["files"].values() for _, digest, size, _ in group}
             member.stored.update(returned)
             installed = self._compare(reply["installed"], member, need)

@@ -22,6 +22,11 @@ T = TypeVar("T")
 SILENCE_SECONDS = 60  # of the scheduler, or of a worker that is asked what it has
 
 
+class _Client(Client):
+    def __del__(self) -> None:
+        """Dask's would close it at exit, and wait in vain for a thread that no longer runs."""
+
+
 class Link:
     def __init__(self, client: Any) -> None:
         self._client = client
@@ -32,7 +37,7 @@ class Link:
         for name in ("distributed", "tornado", "asyncio"):
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         warnings.filterwarnings("ignore", module="distributed")
-        client = Client(address, timeout=seconds, asynchronous=True, set_as_default=False, name="edgebuild")
+        client = _Client(address, timeout=seconds, asynchronous=True, set_as_default=False, name="edgebuild")
         return cls(await client)
 
     async def close(self) -> None:
