@@ -19,7 +19,7 @@ from benchmarks.projects import DOIT, empty_project
 HOST = "127.0.0.1"
 FEW, MANY = 100, 1100
 MEGABYTES = 256
-THREADS, SECONDS, ROUNDS = 128, 3, 8
+THREADS, SECONDS, ROUNDS = 64, 3, 8
 RUNS = 3
 
 # Its own processor time alone: that of the workers which it started is not the coordinator's cost.

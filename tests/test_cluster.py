@@ -133,7 +133,7 @@ def test_each_file_travels_once_for_each_worker(project, cluster):
     try:
         project.doit(f"cluster={HOST}:{meter.port}")
         workers = {project.worker_of(f"compile:c{number}@npu") for number in range(8)}
-        assert meter.up // size == len(workers) == 2 and meter.down // size in (1, 2)
+        assert meter.up // size == len(workers) == 2 and meter.down // size == 1
         project.doit("-a", f"cluster={HOST}:{meter.port}")
         assert meter.up // size == 2
 

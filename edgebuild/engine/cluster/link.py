@@ -6,7 +6,7 @@ import json
 import logging
 import uuid
 import warnings
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from distributed import Client
@@ -30,6 +30,7 @@ class _Client(Client):
 class Link:
     def __init__(self, client: Any) -> None:
         self._client = client
+        self._arriving: dict[str, asyncio.Event] = {}  # here, by digest
 
     @classmethod
     async def open(cls, address: str, seconds: float) -> "Link":
@@ -88,27 +89,29 @@ class Link:
 
     async def send(self, member: Member, files: Mapping[str, File]) -> None:
         """Those that it does not have, from this build or an earlier one."""
-        paths = {file.digest: path for path, file in files.items() if file.digest not in member.stored}
-        if not paths:
-            return
-        async with member.sending:
-            if unknown := [digest for digest in paths if digest not in member.stored]:
-                lacking = json.loads(await self._call(member, agent.lacking, json.dumps(unknown)))
-                for spans in blobs.batches({digest: files[paths[digest]].size for digest in lacking}):
-                    data = blobs.read(spans, paths.__getitem__)
-                    await self._call(member, agent.receive, json.dumps(spans), data, member.channel)
-                member.stored.update(unknown)
+        paths, sender = {file.digest: path for path, file in files.items()}, uuid.uuid4().hex
+
+        async def move(digests: list[str]) -> None:
+            lacking = json.loads(await self._call(member, agent.lacking, json.dumps(digests)))
+            for spans in blobs.batches({digest: files[paths[digest]].size for digest in lacking}):
+                data = blobs.read(spans, paths.__getitem__)
+                await self._call(member, agent.receive, json.dumps(spans), data, sender)
+            member.stored.update(digests)
+
+        await _move_once(paths, member.stored.__contains__, member.arriving, move)
 
     async def fetch(self, member: Member, sizes: Mapping[str, int], received: blobs.Blobs) -> None:
-        async with member.fetching:
-            for spans in blobs.batches(
-                {each: size for each, size in sizes.items() if not received.has(each)}
-            ):
+        sender = uuid.uuid4().hex
+
+        async def move(digests: list[str]) -> None:
+            for spans in blobs.batches({digest: sizes[digest] for digest in digests}):
                 data = await self._call(member, agent.send, json.dumps(spans))
                 try:
-                    await asyncio.to_thread(received.accept, spans, data, member.channel)
+                    await asyncio.to_thread(received.accept, spans, data, sender)
                 except blobs.CorruptError as error:
                     raise WorkerError(str(error)) from None
+
+        await _move_once(sizes, received.has, self._arriving, move)
 
     async def run(self, member: Member, stage: str, board: str | None, request: Mapping[str, Any]) -> Any:
         async def task() -> str:
@@ -126,3 +129,23 @@ class Link:
                     future.release()
 
         return json.loads(await self._on(member, task))
+
+
+async def _move_once(
+    digests: Collection[str],
+    is_there: Callable[[str], bool],
+    arriving: dict[str, asyncio.Event],
+    move: Callable[[list[str]], Awaitable[None]],
+) -> None:
+    """Steps move their files side by side, but one that several want is moved by the first alone."""
+    while missing := [digest for digest in digests if not is_there(digest)]:
+        if not (ours := [digest for digest in missing if digest not in arriving]):
+            await arriving[missing[0]].wait()
+            continue
+        arriving.update(dict.fromkeys(ours, over := asyncio.Event()))
+        try:
+            await move(ours)
+        finally:
+            for digest in ours:
+                del arriving[digest]
+            over.set()

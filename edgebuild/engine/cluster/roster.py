@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import uuid
 from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -45,9 +44,7 @@ class Member:
     mishaps: int = 0
     resting_until: float = 0.0
     stored: set[str] = field(default_factory=set)  # digests
-    sending: asyncio.Lock = field(default_factory=asyncio.Lock)
-    fetching: asyncio.Lock = field(default_factory=asyncio.Lock)
-    channel: str = field(default_factory=lambda: uuid.uuid4().hex)  # names our transfers with it
+    arriving: dict[str, asyncio.Event] = field(default_factory=dict)  # by digest
     errands: set[asyncio.Future[object]] = field(default_factory=set)
     is_gone: bool = False
 
