@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from edgebuild.errors import InputError
-from edgebuild.models import rules
+from edgebuild.models import rules, runtimes
 from edgebuild.models.load import load_model
 from edgebuild.models.onnx_nodes import NEWEST_OPSET, OLDEST_OPSET
 from tests.support.node_cases import run_in_c
@@ -186,6 +186,12 @@ def test_an_operator_that_onnx_runtime_lacks_is_still_verified(tmp_path):
     wide = m.op("Erf", m.op("Hardmax", m.op("Cast", m.input([2, 3]), to=TensorProto.DOUBLE)))
     verification = Subject(tmp_path, typed(m.proto(wide), TensorProto.DOUBLE).SerializeToString()).sanitized()
     assert verification["reference"] == "ONNX's reference evaluator"
+
+    path = str(tmp_path / "wide.onnx")
+    onnx.save(typed(m.proto(wide), TensorProto.DOUBLE), path)
+    graph, x = load_model(path), np.float32([[1, 2, 3], [6, 5, 4]])
+    values = runtimes.trace(path, graph, [x])
+    np.testing.assert_allclose(values[graph.outputs[0]], [[0, 0, 0.8427], [0.8427, 0, 0]], atol=1e-4)
 
 
 @pytest.mark.parametrize(("kind", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])

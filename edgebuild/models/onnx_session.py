@@ -25,14 +25,19 @@ def options() -> Any:
     return chosen
 
 
-def open_model(source: str | onnx.ModelProto, outputs: Sequence[str] = ()) -> Run:
-    """`outputs` names values to return in place of the model's outputs."""
+def _prepared(source: str | onnx.ModelProto, outputs: Sequence[str]) -> onnx.ModelProto:
     model = onnx.ModelProto()
     model.CopyFrom(onnx.load(source, format="protobuf") if isinstance(source, str) else source)
     onnx_rewrites.widen_halves(model)
     if outputs:
         del model.graph.output[:]
         model.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+    return model
+
+
+def open_model(source: str | onnx.ModelProto, outputs: Sequence[str] = ()) -> Run:
+    """`outputs` names values to return in place of the model's outputs."""
+    model = _prepared(source, outputs)
     if (
         any(node.op_type in onnx_rewrites.QUANTIZED_OPERATORS for node in model.graph.node)
         and _products_saturate()
@@ -47,13 +52,11 @@ def open_model(source: str | onnx.ModelProto, outputs: Sequence[str] = ()) -> Ru
     return lambda feeds: session.run(None, {**empty, **feeds})
 
 
-def open_in_python(path: str) -> Run:
+def open_in_python(path: str, outputs: Sequence[str] = ()) -> Run:
     """On the onnx package's own evaluator."""
     from onnx.reference import ReferenceEvaluator
 
-    model = onnx.load(path, format="protobuf")
-    onnx_rewrites.widen_halves(model)
-    evaluator = ReferenceEvaluator(model)
+    evaluator = ReferenceEvaluator(_prepared(path, outputs))
 
     def run(feeds: Mapping[str, Array]) -> list[Array]:
         with np.errstate(all="ignore"):

@@ -60,7 +60,8 @@ def reference_runtime(path: str, graph: Graph) -> Runtime:
         if opener is not _onnx_runtime:
             raise
         try:  # it is slow, but knows the operators that are too new for ONNX Runtime
-            runs, name, package = [_onnx_evaluator(path, graph)], "ONNX's reference evaluator", "onnx"
+            runs = [_onnx_runtime(path, graph, in_python=True)]
+            name, package = "ONNX's reference evaluator", "onnx"
         except Exception:
             raise refusal from None
 
@@ -94,7 +95,11 @@ def trace(path: str, graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Arra
     tensors = [node.output for node in graph.nodes if node.output.index is not None]
     opener = _choose(graph)[2]
     if opener is _onnx_runtime:
-        values = _onnx_runtime(path, graph, tensors)(inputs)
+        try:
+            run = _onnx_runtime(path, graph, tensors)
+        except Exception:  # as in `reference_runtime`
+            run = _onnx_runtime(path, graph, tensors, in_python=True)
+        values = run(inputs)
     elif opener is _tflite_micro:
         interpreter, run = _open_tflite_micro(path, graph, keep_all=True)
         run(inputs)
@@ -108,21 +113,12 @@ def trace(path: str, graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Arra
     return dict(zip(tensors, values, strict=True))
 
 
-def _onnx_runtime(path: str, graph: Graph, outputs: Sequence[Tensor] = ()) -> Run:
+def _onnx_runtime(path: str, graph: Graph, outputs: Sequence[Tensor] = (), in_python: bool = False) -> Run:
     """`outputs` are values to return in place of the model's outputs."""
-    from edgebuild.models.onnx_session import open_model
+    from edgebuild.models.onnx_session import open_in_python, open_model
 
-    run, names = (
-        open_model(path, [tensor.name for tensor in outputs]),
-        [tensor.name for tensor in graph.inputs],
-    )
-    return lambda inputs: run(dict(zip(names, inputs, strict=True)))
-
-
-def _onnx_evaluator(path: str, graph: Graph) -> Run:
-    from edgebuild.models.onnx_session import open_in_python
-
-    run, names = open_in_python(path), [tensor.name for tensor in graph.inputs]
+    run = (open_in_python if in_python else open_model)(path, [tensor.name for tensor in outputs])
+    names = [tensor.name for tensor in graph.inputs]
     return lambda inputs: run(dict(zip(names, inputs, strict=True)))
 
 
