@@ -15,6 +15,7 @@ from edgebuild.project.fleet import SCHEDULE_KEYS
 from edgebuild.project.platform_keys import PLATFORM_KEYS
 from edgebuild.project.quantizing import QUANTIZE_KEYS
 from edgebuild.project.settings import DEFAULTS_KEYS
+from edgebuild.project.sharing import CACHE_KEYS, CLUSTER_KEYS
 from edgebuild.project.sources import SOURCE_KEYS
 from edgebuild.project.targets import boards
 from tests.support.project import REPOSITORY
@@ -45,6 +46,8 @@ def test_a_stages_fingerprint_covers_all_that_it_imports(stage):
         ("quantization.md", QUANTIZE_KEYS),
         ("ci.md", LIMIT_KEYS),
         ("data.md", SOURCE_KEYS),
+        ("cache.md", CACHE_KEYS),
+        ("cluster.md", CLUSTER_KEYS),
     ],
 )
 def test_the_docs_name_everything(page, names):

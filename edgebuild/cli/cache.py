@@ -57,7 +57,8 @@ def _stats(options: argparse.Namespace) -> int:
         groups.setdefault("half written" if item.is_partial else item.stage, []).append(item)
     rows = [(name, f"{len(group):,}", _size(group)) for name, group in (*groups.items(), ("total", items))]
     print(f"{settings.shown} ({'read-only' if settings.read_only else 'read-write'})")
-    print(*align([("Stage", "Entries", "Size"), *rows], "<>>"), sep="\n")
+    table = align([("Stage", "Entries", "Size"), *rows], "<>>")
+    print(*(table if items else ["It has no entries, or does not exist."]), sep="\n")
     return 0
 
 

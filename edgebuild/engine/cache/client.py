@@ -34,7 +34,7 @@ Done = Callable[[Work, Answer | None], None]
 
 
 def _hash(*facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
 class Cache:

@@ -93,11 +93,11 @@ class Cluster:
                 self._roster.review()
                 await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
         except (Exception, asyncio.CancelledError) as error:  # Dask, Tornado and ssl each have their own
-            cause = f": {first_line(error.__cause__)}" if error.__cause__ else ""
+            cause = first_line(error.__cause__ or error).rpartition(">: ")[2]  # less the repr of a connection
             self._roster.close(
                 EdgebuildError(
                     f"{self._name} {'was lost' if self._link else 'cannot be reached'} "
-                    f"({first_line(error)}{cause}); start its scheduler, or use cluster=off"
+                    f"({cause}); start its scheduler, or use cluster=off"
                 )
             )
             self._muster({})
