@@ -1,6 +1,7 @@
 """doit's commands, adapted to steps. doit.cfg puts them in place of the built-in ones."""
 
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -104,6 +105,7 @@ class Run(ProjectCommand, cmd_run.Run):
         force_verbosity: bool,
         failure_verbosity: int,
     ) -> int:
+        gc.disable()  # checking leaves no cycles worth finding; the runner turns it on once a task runs
         control = TaskControl(self.task_list)
         self._choose(control, single)
         self.results.baseline = self.build.plan.baseline

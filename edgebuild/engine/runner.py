@@ -1,6 +1,7 @@
 """doit's runner, with steps judged by content and carried out by workers."""
 
 import contextlib
+import gc
 import json
 import os
 import shutil
@@ -178,6 +179,7 @@ class StepRunner(Runner):
 
     def _start(self, node: ExecNode) -> bool:
         """True if the task is now under way, False if it has already ended."""
+        gc.enable()
         if not isinstance(node.task, PlannedTask):
             self._run_own(node)
             return False
