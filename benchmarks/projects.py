@@ -15,8 +15,8 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("EDGEBUILD_TEST_DATA", REPOSITORY.parent / "shared" / "data")).resolve()
 DOIT = [sys.executable, "-m", "doit"]
 
-# A cold build must not find the developer's cache.
-for _name in ("EDGEBUILD_CACHE", "EDGEBUILD_CACHE_READ_ONLY"):
+# A cold build must not find the developer's cache. A clone needs bytecode, as its installed peers have.
+for _name in ("EDGEBUILD_CACHE", "EDGEBUILD_CACHE_READ_ONLY", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(_name, None)
 
 
