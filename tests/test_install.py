@@ -10,6 +10,8 @@ import venv
 import pytest
 
 from edgebuild.cli import main
+from edgebuild.engine.digests import Digests
+from edgebuild.engine.versions import Versions
 from tests.support.project import REPOSITORY
 from tests.support.toolchain import installed_board
 
@@ -76,5 +78,8 @@ def test_an_installed_package_builds_the_samples(tmp_path, source):
     shutil.rmtree(copy)
 
     assert run(python, "-c", "import edgebuild; print(edgebuild.__file__)").startswith(str(tmp_path / "env"))
+    # A cluster's worker with the installed package must fit a clone.
+    code = "from edgebuild.engine.versions import *; print(Versions(Digests(None)).package())"
+    assert run(python, "-c", code).strip() == Versions(Digests(None)).package()
     run(tmp_path / "env/bin/edgebuild", "init", "new project")
     assert "Tasks: 21 built" in run(python, "-m", "doit", cwd=tmp_path / "new project")
