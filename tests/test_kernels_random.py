@@ -7,7 +7,7 @@ from edgebuild.codegen.cores import CORES, GOALS
 from edgebuild.models import interpreter
 from edgebuild.project.platforms import host_can_run
 from edgebuild.project.targets import boards
-from tests.support.random_onnx import random_onnx, wide_onnx
+from tests.support.random_onnx import OnnxModel, chain_onnx, random_onnx, wide_onnx
 from tests.support.random_tflite import RandomModel, random_graph, random_layer
 from tests.support.toolchain import Subject, installed_platform
 
@@ -78,6 +78,18 @@ def test_float_graph_on_a_platform(tmp_path, seed):
         pytest.skip(f"this is no {changes['cpu']}")
     content = random_graph(seed, "float32") if seed // len(MACHINES) % 3 == 2 else random_onnx(3000 + seed)
     assert Subject(tmp_path, content).compiled(installed_platform(platform), **changes)["passed"]
+
+
+@pytest.mark.parametrize("seed", seeds(12, 300))
+def test_runs_of_elementwise_nodes(tmp_path, seed):
+    subject = Subject(tmp_path, chain_onnx(seed))
+    assert (subject.sanitized("cortex-m4", goal(seed)) if seed % 3 else subject.compiled())["passed"]
+
+
+def test_a_clamp_as_the_third_node_of_a_kernel(tmp_path):
+    model = OnnxModel()
+    squashed = model.op("Tanh", model.op("Gemm", model.input((2, 8)), model.weights(8, 8)))
+    assert Subject(tmp_path, model.serialize(model.op("Relu", squashed))).sanitized()["passed"]
 
 
 def test_an_activation_after_a_pool_of_one_element_sees_the_pooled_value(tmp_path):

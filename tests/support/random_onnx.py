@@ -153,6 +153,18 @@ def random_onnx(seed):
     return model.serialize(*dict.fromkeys([*outputs, x]))
 
 
+def chain_onnx(seed):
+    """Layers that each end in a run of elementwise nodes, some too long for one kernel."""
+    model = OnnxModel(seed, opset=22)
+    x, outputs = model.input((1, model.pick(1, 3, 8), *model.pick((9,), (5, 6)))), []
+    for _ in range(2):
+        x = model.pick(_conv, _pool, _dense, _other, _activation)(model, x, model.shape(x))
+        for _ in range(model.pick(2, 3, 5, 8, 20)):
+            x = model.pick(_activation, _activation, _binary)(model, x, model.shape(x))
+        outputs.append(x)
+    return model.serialize(*outputs)
+
+
 def _numbers(model, values):
     return model.constant(values, np.int64)
 

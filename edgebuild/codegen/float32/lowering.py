@@ -102,10 +102,17 @@ def _pointer(name: str) -> Any:
 
 
 def build(functions: Mapping[str, Any], target: Any) -> Any:
+    return _emit(_bind(functions, target), target)
+
+
+def _bind(functions: Mapping[str, Any], target: Any) -> Any:
     module = tvm.IRModule(
         {name: function.with_attr("global_symbol", name) for name, function in functions.items()}
     )
-    module = tirx.transform.LowerIntrin()(tirx.transform.BindTarget(target)(module))
+    return tirx.transform.LowerIntrin()(tirx.transform.BindTarget(target)(module))
+
+
+def _emit(module: Any, target: Any) -> Any:
     return tvm.get_global_func(f"target.build.{target.kind.name}")(module, target)
 
 
@@ -118,11 +125,13 @@ def to_c(function: Any, inputs: int) -> str:
         literals.append(literal.value)
         return tirx.call_pure_extern("float32", _LITERAL, len(literals) - 1)
 
-    statement = function.body
-    for replacement in ((tirx.FloatImm, hide), (tirx.Max, _as_choice), (tirx.Min, _as_choice)):
-        statement = tvm_ffi.structural_map(statement, replacement)
-    hidden = function.with_body(statement)
-    text = build({SELF: hidden}, tvm.target.Target("c")).inspect_source()
+    target = tvm.target.Target("c")
+    hidden = function.with_body(tvm_ffi.structural_map(function.body, (tirx.FloatImm, hide)))
+    bound = _bind({SELF: hidden}, target)[SELF]
+    # After the last pass, since TVM's analysis fails on a Let in the value of another.
+    for kind in (tirx.Max, tirx.Min):
+        bound = bound.with_body(tvm_ffi.structural_map(bound.body, (kind, _as_choice)))
+    text = _emit(tvm.IRModule({SELF: bound}), target).inspect_source()
     definition = re.search(rf"void {SELF}\([^)]*\) \{{\n(.*)\n\}}", text, re.DOTALL)
     assert definition is not None
     body = re.sub(
