@@ -54,16 +54,13 @@ def reference_runtime(path: str, graph: Graph) -> Runtime:
                 "export it again, for an older version of the format if it is very new"
             ) from None
 
-    try:
-        runs = [guarded(opener, path, graph)]
-    except InputError as refusal:
-        if opener is not _onnx_runtime:
-            raise
-        try:  # it is slow, but knows the operators that are too new for ONNX Runtime
-            runs = [_onnx_runtime(path, graph, in_python=True)]
+    if opener is _onnx_runtime:
+        run, in_python = guarded(_onnx_runtime_or_evaluator, path, graph)
+        if in_python:
             name, package = "ONNX's reference evaluator", "onnx"
-        except Exception:
-            raise refusal from None
+    else:
+        run = guarded(opener, path, graph)
+    runs = [run]
 
     def reset() -> None:
         runs[0] = guarded(opener, path, graph) if graph.states else runs[0]
@@ -95,10 +92,7 @@ def trace(path: str, graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Arra
     tensors = [node.output for node in graph.nodes if node.output.index is not None]
     opener = _choose(graph)[2]
     if opener is _onnx_runtime:
-        try:
-            run = _onnx_runtime(path, graph, tensors)
-        except Exception:  # as in `reference_runtime`
-            run = _onnx_runtime(path, graph, tensors, in_python=True)
+        run, _ = _onnx_runtime_or_evaluator(path, graph, tensors)
         values = run(inputs)
     elif opener is _tflite_micro:
         interpreter, run = _open_tflite_micro(path, graph, keep_all=True)
@@ -120,6 +114,19 @@ def _onnx_runtime(path: str, graph: Graph, outputs: Sequence[Tensor] = (), in_py
     run = (open_in_python if in_python else open_model)(path, [tensor.name for tensor in outputs])
     names = [tensor.name for tensor in graph.inputs]
     return lambda inputs: run(dict(zip(names, inputs, strict=True)))
+
+
+def _onnx_runtime_or_evaluator(path: str, graph: Graph, outputs: Sequence[Tensor] = ()) -> tuple[Run, bool]:
+    """Also says if it took ONNX's evaluator, which is slow but knows operators too new for ONNX Runtime."""
+    try:
+        return _onnx_runtime(path, graph, outputs), False
+    except MemoryError:
+        raise
+    except Exception as refusal:
+        try:
+            return _onnx_runtime(path, graph, outputs, in_python=True), True
+        except Exception:
+            raise refusal from None
 
 
 def _onnx_runtime_by_layer(path: str, graph: Graph) -> Run:
