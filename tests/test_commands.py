@@ -189,3 +189,12 @@ def test_doits_other_reporters(project):
 def test_missing_settings_are_named(project):
     os.unlink(project / "doit.cfg")
     assert "edgebuild init" in project.doit(status=3).output
+
+
+def test_a_run_leaves_garbage_collection_on(project):
+    project.add_profile("a")
+    project.extend_dodo("import atexit, gc\natexit.register(lambda: print('collecting:', gc.isenabled()))\n")
+    for built in ({"layers:a", "models", "device_types"}, set()):
+        result = project.doit()
+        assert result.built == built
+        assert "collecting: True" in result.output

@@ -1,7 +1,6 @@
 """doit's commands, adapted to steps. doit.cfg puts them in place of the built-in ones."""
 
 import contextlib
-import gc
 import io
 import os
 import sys
@@ -16,6 +15,7 @@ from doit.task import Stream, Task
 
 from edgebuild.engine import outputs
 from edgebuild.engine.build import Build, PlannedTask, StageGroup
+from edgebuild.engine.garbage import collection_paused
 from edgebuild.engine.reporter import Reporter
 from edgebuild.engine.reports import write_reports
 from edgebuild.engine.runner import StepRunner
@@ -93,6 +93,7 @@ class Run(ProjectCommand, cmd_run.Run):
                 return status or COULD_NOT_RUN
         return status
 
+    @collection_paused()  # until the runner starts a task
     def _execute(
         self,
         outfile: str | TextIO,
@@ -105,7 +106,6 @@ class Run(ProjectCommand, cmd_run.Run):
         force_verbosity: bool,
         failure_verbosity: int,
     ) -> int:
-        gc.disable()  # checking leaves no cycles worth finding; the runner turns it on once a task runs
         control = TaskControl(self.task_list)
         self._choose(control, single)
         self.results.baseline = self.build.plan.baseline

@@ -1,6 +1,5 @@
 """How doit gets edgebuild's tasks: the creator that dodo.py imports, and the loader that doit.cfg names."""
 
-import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from doit.task import Task
 
 from edgebuild.engine import lock
 from edgebuild.engine.build import Build, PlannedTask, StageGroup
+from edgebuild.engine.garbage import collection_paused
 from edgebuild.engine.reporter import Reporter
 from edgebuild.engine.state import State
 from edgebuild.errors import EdgebuildError, suggest
@@ -86,15 +86,11 @@ class Loader(DodoTaskLoader):
         if getattr(cmd, "writes", False):
             lock.acquire()  # before the cases are read: they may change while we wait
             self.holds_lock = True
-        # Loading makes many long-lived objects and no cycles worth finding.
-        gc.disable()
         try:
-            tasks: list[Task] = super().load_tasks(cmd, pos_args)
+            with collection_paused():
+                tasks: list[Task] = super().load_tasks(cmd, pos_args)
         except EdgebuildError as error:
             raise InvalidDodoFile(str(error)) from None
-        finally:
-            gc.freeze()
-            gc.enable()
         planned = [task for task in tasks if isinstance(task, PlannedTask)]
         if not planned:
             raise InvalidDodoFile("dodo.py lacks the line `from edgebuild.engine.loader import task_cases`")
