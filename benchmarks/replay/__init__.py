@@ -1,0 +1,1 @@
+"""Builds one corpus of models with two versions of edgebuild, and compares what they make of it."""
