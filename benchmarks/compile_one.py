@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
-from edgebuild.project.platforms import built_in
 from edgebuild.stages import compile as compile_stage
 from edgebuild.stages import inspect, reference
 from edgebuild.step import Job
+from edgebuild.targets.platforms import built_in
 
 if __name__ == "__main__":
     model, out = map(Path, sys.argv[1:])

@@ -12,8 +12,8 @@ from benchmarks.projects import DATA, DOIT, empty_project, timed, verdict
 from edgebuild.boards.firmware import build_firmware
 from edgebuild.boards.harness_files import ModelCode
 from edgebuild.files import read_json
-from edgebuild.project.targets import boards
 from edgebuild.table import align
+from edgebuild.targets.boards import boards
 
 FIGURES = ("instructions", "flash", "ram")
 # The most that the geometric mean of the ratios may be, by board and kind of model.

@@ -10,8 +10,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from benchmarks.projects import verdict
-from edgebuild.codegen.program import generate
-from edgebuild.models.load import load_model
+from edgebuild.compiler.codegen.program import generate
+from edgebuild.compiler.load import load_model
 from edgebuild.table import align
 
 CHAINS = {

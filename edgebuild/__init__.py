@@ -2,9 +2,14 @@
 
 import importlib
 import os
+import sys
 from typing import Any
 
+from edgebuild.moves import MovedModules
+
 __version__ = "0.1.0"
+
+sys.meta_path.append(MovedModules())
 
 
 def load(folder: "str | os.PathLike[str]") -> Any:

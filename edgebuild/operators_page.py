@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 
 from onnx import defs
 
-from edgebuild.models import onnx_ops, tflite_ops
-from edgebuild.models.onnx_nodes import NEWEST_OPSET, OLDEST_OPSET
-from edgebuild.models.onnx_rewrites import QUANTIZED_OPERATORS
-from edgebuild.models.support import Converter
+from edgebuild.compiler.frontends.onnx import converters as onnx_ops
+from edgebuild.compiler.frontends.onnx.nodes import NEWEST_OPSET, OLDEST_OPSET
+from edgebuild.compiler.frontends.onnx.rewrites import QUANTIZED_OPERATORS
+from edgebuild.compiler.frontends.support import Converter
+from edgebuild.compiler.frontends.tflite import converters as tflite_ops
 
 
 def page() -> str:

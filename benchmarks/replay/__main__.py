@@ -11,8 +11,8 @@ from statistics import geometric_mean
 from benchmarks.replay import corpus
 from benchmarks.replay.comparison import ALLOWANCE, FIGURES, Comparison, compare
 from benchmarks.replay.side import Side
-from edgebuild.project.targets import boards
 from edgebuild.table import align
+from edgebuild.targets.boards import boards
 
 Target = tuple[str, str]  # a case and a board
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.replay.side import Side
-from edgebuild.models.samples import Samples, absolute_errors, allowed_error
+from edgebuild.compiler.reference.samples import Samples, absolute_errors, allowed_error
 
 ALLOWANCE = 0.01  # by which a figure may grow
 TOLERANCE = 1e-4  # of a float output's largest magnitude

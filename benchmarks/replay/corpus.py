@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.projects import DATA, REPOSITORY
-from edgebuild.models.data import seeded_inputs
-from edgebuild.models.load import load_model
+from edgebuild.compiler.load import load_model
+from edgebuild.compiler.reference.probes import seeded_inputs
 from tests.support import random_onnx, random_tflite, tflite_layers
 
 GOALS = ("speed", "speed", "ram", "flash")

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from edgebuild.engine import worker
+from edgebuild.engine.workers import worker
 
 
 def _write_filler(order: worker.Order) -> worker.Answer:

@@ -13,8 +13,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx import TensorProto, helper, numpy_helper
 from sklearn.datasets import load_digits
 
-from edgebuild.models.graph import Array
-from edgebuild.models.tflite_builder import TFLiteBuilder
+from edgebuild.compiler.frontends.tflite.builder import TFLiteBuilder
+from edgebuild.compiler.ir.graph import Array
 
 HERE = Path(__file__).parent
 TEST_IMAGES = 360

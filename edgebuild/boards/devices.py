@@ -13,8 +13,8 @@ from edgebuild.boards.protocol import Device
 from edgebuild.boards.terminal import Controller, open_terminal
 from edgebuild.errors import DeviceError
 from edgebuild.files import read_json
-from edgebuild.project import riot
-from edgebuild.project.targets import Board, Connection, Riot
+from edgebuild.targets import riot
+from edgebuild.targets.boards import Board, Connection, Riot
 from edgebuild.tools import PROGRAMS
 
 RIOT_INPUT_BUFFER = 64

@@ -15,9 +15,9 @@ from edgebuild import __version__
 from edgebuild.boards.devices import connect
 from edgebuild.boards.protocol import Device, Trial
 from edgebuild.boards.statistics import trial_statistics
-from edgebuild.models.graph import Array
-from edgebuild.models.samples import Samples
-from edgebuild.project.targets import Board
+from edgebuild.compiler.ir.graph import Array
+from edgebuild.compiler.reference.samples import Samples
+from edgebuild.targets.boards import Board
 from edgebuild.units import plural
 
 T = TypeVar("T")

@@ -14,8 +14,8 @@ from edgebuild.boards.elf import section_sizes
 from edgebuild.boards.harness_files import ModelCode, render
 from edgebuild.errors import InputError, ToolError
 from edgebuild.files import write_json
-from edgebuild.project import riot
-from edgebuild.project.targets import Board
+from edgebuild.targets import riot
+from edgebuild.targets.boards import Board
 from edgebuild.tools import PROGRAMS, Program
 from edgebuild.units import format_bytes
 

@@ -8,10 +8,10 @@ from typing import Any
 from edgebuild.boards.memory import Symbol
 from edgebuild.boards.protocol import Trial
 from edgebuild.boards.stepping import Timings, microseconds
-from edgebuild.codegen.program import Program
-from edgebuild.models.graph import Node, Tensor
-from edgebuild.project.targets import Board
+from edgebuild.compiler.codegen.program import Program
+from edgebuild.compiler.ir.graph import Node, Tensor
 from edgebuild.table import align
+from edgebuild.targets.boards import Board
 
 
 def record(

@@ -12,7 +12,7 @@ from typing import TypeVar
 from edgebuild.boards.elf import function_at
 from edgebuild.boards.terminal import Terminal
 from edgebuild.errors import DeviceError
-from edgebuild.project.targets import Connection
+from edgebuild.targets.boards import Connection
 
 T = TypeVar("T")
 

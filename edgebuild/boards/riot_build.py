@@ -16,8 +16,8 @@ from edgebuild.boards.harness_files import HARNESS, ModelCode
 from edgebuild.errors import ToolError
 from edgebuild.files import read_json, signature, write_json, written_since
 from edgebuild.process import CommandError
-from edgebuild.project import riot
-from edgebuild.project.targets import Board, Riot
+from edgebuild.targets import riot
+from edgebuild.targets.boards import Board, Riot
 
 _MODULE = "modules/edgebuild_model"
 _FACTS = ("ELFFILE", "MAKEFILE_LIST", "LINKFLAGS", "PKG_PATHS", "CC", "IOTLAB_ARCHI")

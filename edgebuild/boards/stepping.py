@@ -12,10 +12,10 @@ from edgebuild.boards.evaluation import run_rows, time_limit
 from edgebuild.boards.firmware import Firmware, build_firmware
 from edgebuild.boards.harness_files import ModelCode
 from edgebuild.boards.protocol import Trial
-from edgebuild.codegen.program import Program
-from edgebuild.models.graph import Node
-from edgebuild.models.samples import Samples
-from edgebuild.project.targets import Board
+from edgebuild.compiler.codegen.program import Program
+from edgebuild.compiler.ir.graph import Node
+from edgebuild.compiler.reference.samples import Samples
+from edgebuild.targets.boards import Board
 
 
 @dataclass(frozen=True)

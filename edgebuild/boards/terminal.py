@@ -16,8 +16,8 @@ from riotctrl.ctrl import RIOTCtrl, TermSpawn
 from edgebuild import process
 from edgebuild.errors import ToolError
 from edgebuild.files import StrPath
-from edgebuild.project import riot
-from edgebuild.project.targets import Board, Connection
+from edgebuild.targets import riot
+from edgebuild.targets.boards import Board, Connection
 from edgebuild.tools import PROGRAMS
 
 _LEADER = Path(__file__).parent / "harness" / "terminal.sh"

@@ -72,8 +72,8 @@ def _external_weights(model: Path) -> list[Path]:
     import onnx
     from google.protobuf.message import DecodeError
 
-    from edgebuild.models.load import read_model_file
-    from edgebuild.models.onnx_reader import load_external_weights
+    from edgebuild.compiler.frontends.onnx.reader import load_external_weights
+    from edgebuild.compiler.load import read_model_file
 
     try:
         return list(

@@ -16,8 +16,8 @@ from edgebuild.files import read_json, write_new
 from edgebuild.project import layout
 from edgebuild.project.config import IOTLAB_KEYS, BoardName, read_config
 from edgebuild.project.settings import CASE_KEYS
-from edgebuild.project.targets import boards
 from edgebuild.scaffold import init_project
+from edgebuild.targets.boards import boards
 
 LOGS = Path("logs")
 _CASE = "model"

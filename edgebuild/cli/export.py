@@ -19,7 +19,7 @@ def declare(commands: Any) -> None:
 
 
 def _export(options: argparse.Namespace) -> int:
-    from edgebuild.boards.export import export
+    from edgebuild.export.sources import export
 
     case = _find(options.case)
     board = _board(case, options.board)

@@ -10,9 +10,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from edgebuild.compiler.ir.graph import Array, Shape, Tensor
 from edgebuild.datasets.dataset import Dataset, Row
 from edgebuild.errors import InputError, first_line
-from edgebuild.models.graph import Array, Shape, Tensor
 from edgebuild.units import format_bytes
 
 MAX_AT_ONCE = 1024**3  # bytes of a row, of labels, or of an array in Fortran order

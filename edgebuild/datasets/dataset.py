@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from edgebuild.compiler.ir import fixedpoint
+from edgebuild.compiler.ir.graph import Array, Shape, Tensor
 from edgebuild.errors import InputError
-from edgebuild.models import fixedpoint
-from edgebuild.models.graph import Array, Shape, Tensor
 from edgebuild.units import format_shape
 
 Row = tuple[str, Array]  # where it comes from, for messages; and its values

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from edgebuild.compiler.ir.graph import Array, Tensor
 from edgebuild.datasets import tables
 from edgebuild.datasets.arrays import MAX_AT_ONCE, StoredArray
 from edgebuild.datasets.dataset import Dataset
 from edgebuild.errors import InputError, suggest
 from edgebuild.files import read_bytes
-from edgebuild.models.graph import Array, Tensor
 from edgebuild.project.sources import IMAGES, LABELS_FILE, files_of
 from edgebuild.units import plural
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from edgebuild.compiler.ir.graph import Array, Tensor
 from edgebuild.datasets.dataset import channel_axis
 from edgebuild.errors import InputError, first_line
-from edgebuild.models.graph import Array, Tensor
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")

@@ -7,9 +7,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from edgebuild.compiler.ir.graph import Tensor
 from edgebuild.datasets.dataset import Dataset, Row
 from edgebuild.errors import InputError, first_line
-from edgebuild.models.graph import Tensor
 
 T = TypeVar("T")
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from edgebuild import progress
+from edgebuild.compiler.ir.graph import Array, Shape, Tensor
+from edgebuild.compiler.reference.probes import MAX_BYTES
 from edgebuild.datasets import arrays, folders, iterables, tables
 from edgebuild.datasets.dataset import Dataset, significant
 from edgebuild.errors import InputError
-from edgebuild.models.data import MAX_BYTES
-from edgebuild.models.graph import Array, Shape, Tensor
 from edgebuild.units import format_bytes, plural
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from edgebuild.compiler.ir.graph import Tensor
 from edgebuild.datasets.dataset import Dataset, Row
 from edgebuild.errors import InputError, suggest
 from edgebuild.files import open_text
-from edgebuild.models.graph import Tensor
 from edgebuild.units import plural
 
 _LABEL_NAMES = ("label", "labels", "class", "target")

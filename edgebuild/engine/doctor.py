@@ -7,10 +7,11 @@ from edgebuild.engine.commands import FAILED, ProjectCommand
 from edgebuild.errors import ToolError
 from edgebuild.plan.stages import OUTSIDE
 from edgebuild.plan.targets import Targets
-from edgebuild.project import layout, riot
+from edgebuild.project import layout
 from edgebuild.project.config import read_config
 from edgebuild.project.sharing import is_url
 from edgebuild.table import align
+from edgebuild.targets import riot
 
 # Without it, quantised TFLite is checked layer by layer against LiteRT.
 _OPTIONAL = "tflite-micro"

@@ -10,8 +10,8 @@ from edgebuild.engine.build import Build
 from edgebuild.engine.inbox import Inbox
 from edgebuild.engine.staleness import Record
 from edgebuild.engine.work import Work
-from edgebuild.engine.worker import Answer
 from edgebuild.engine.workers import LocalWorkers
+from edgebuild.engine.workers.worker import Answer
 from edgebuild.units import plural
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from edgebuild import __version__, tools
 from edgebuild.engine.digests import Digests
 from edgebuild.engine.versions import Versions, short
 from edgebuild.files import inside
-from edgebuild.project import riot
-from edgebuild.project.platforms import host_can_run
 from edgebuild.step import Step
+from edgebuild.targets import riot
+from edgebuild.targets.platforms import host_can_run
 
 EDGEBUILD = "edgebuild"
 _FILE, _PROCESSOR = "the file ", "a processor for "

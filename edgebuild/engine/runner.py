@@ -26,7 +26,7 @@ from edgebuild.step import Step
 if TYPE_CHECKING:
     from edgebuild.engine.execution import Execution
     from edgebuild.engine.work import Work
-    from edgebuild.engine.worker import Answer
+    from edgebuild.engine.workers.worker import Answer
 
 
 class StepRunner(Runner):
@@ -186,7 +186,7 @@ class StepRunner(Runner):
         # Imported here: a run with nothing to do needs no workers.
         from edgebuild.engine.execution import Execution
         from edgebuild.engine.work import Work
-        from edgebuild.engine.worker import Order
+        from edgebuild.engine.workers.worker import Order
 
         step = node.task.step
         assert step is not None

@@ -10,8 +10,8 @@ import edgebuild
 from edgebuild import tools
 from edgebuild.engine.digests import Digests
 from edgebuild.files import written_since
-from edgebuild.project import riot
 from edgebuild.step import Stage
+from edgebuild.targets import riot
 
 PACKAGE = os.path.dirname(os.path.abspath(edgebuild.__file__))
 SHARED_CODE = (
@@ -25,7 +25,9 @@ SHARED_CODE = (
     "table.py",
     "tools.py",
     "units.py",
+    "moves.py",
     "project",
+    "targets",
     "stages/model.py",
 )
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from edgebuild.engine.staleness import Snapshot
-from edgebuild.engine.worker import Order
+from edgebuild.engine.workers.worker import Order
 from edgebuild.step import Step
 
 

@@ -29,9 +29,9 @@ from edgebuild.plan.targets import Targets
 from edgebuild.project import layout
 from edgebuild.project.config import Config
 from edgebuild.project.discovery import BrokenCase, Discovery
-from edgebuild.project.platforms import built_in
-from edgebuild.project.targets import boards
 from edgebuild.step import Step
+from edgebuild.targets.boards import boards
+from edgebuild.targets.platforms import built_in
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,8 @@ from edgebuild.plan.stages import (
 from edgebuild.plan.targets import Targets
 from edgebuild.project import layout, search
 from edgebuild.project.discovery import Case
-from edgebuild.project.platforms import OutsideCompiler
 from edgebuild.step import Stage, Step
+from edgebuild.targets.platforms import OutsideCompiler
 
 _READERS = {False: ("numpy", "onnx"), True: ("numpy", "ai-edge-litert")}  # by "is it TFLite?"
 _RUNTIMES = {False: ("onnxruntime",), True: ("tflite-micro",)}

@@ -5,7 +5,8 @@ from typing import Any
 
 from edgebuild.plan.models import ModelSteps
 from edgebuild.plan.stages import CONFIGURED_PROFILE, DEVICE_TYPES, LAYERS, METIS, MODELS, SCHEDULE, make_step
-from edgebuild.project import layout, metis_names
+from edgebuild.profiles import metis_names
+from edgebuild.project import layout
 from edgebuild.project.discovery import Case
 from edgebuild.project.fleet import Fleet
 from edgebuild.step import Stage, Step

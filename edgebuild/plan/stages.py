@@ -7,12 +7,12 @@ from edgebuild.project import layout
 from edgebuild.project.discovery import Case
 from edgebuild.step import Stage, Step
 
-CONVERT = Stage("convert", "edgebuild.stages.convert:run", ("models",), "Export each PyTorch model to ONNX")
-INSPECT = Stage("inspect", "edgebuild.stages.inspect:run", ("models",), "Read and describe each model")
+CONVERT = Stage("convert", "edgebuild.stages.convert:run", ("compiler",), "Export each PyTorch model to ONNX")
+INSPECT = Stage("inspect", "edgebuild.stages.inspect:run", ("compiler",), "Read and describe each model")
 QUANTIZE = Stage(
     "quantize",
     "edgebuild.stages.quantize:run",
-    ("models", "datasets", "quantize"),
+    ("compiler", "datasets", "quantize"),
     "Make each model that asks for it int8",
     shows="quantize.txt",
     quotes_paths=True,
@@ -20,31 +20,31 @@ QUANTIZE = Stage(
 REFERENCE = Stage(
     "reference",
     "edgebuild.stages.reference:run",
-    ("models", "datasets"),
+    ("compiler", "datasets"),
     "Run each model on its reference runtime",
 )
 COMPILE = Stage(
     "compile",
     "edgebuild.stages.compile:run",
-    ("models", "codegen", "platforms"),
+    ("compiler", "platforms"),
     "Compile each model to a verified binary",
     explain="edgebuild.stages.compile:explain",
 )
 OUTSIDE = Stage(
     COMPILE.name,
     "edgebuild.stages.outside:run",
-    ("platforms", "models/onnx_external.py", "models/onnx_rewrites.py"),
+    ("platforms", "compiler/frontends/onnx/external.py", "compiler/frontends/onnx/rewrites.py"),
     COMPILE.doc,
     writes_more=True,
 )
-CODEGEN = Stage("codegen", "edgebuild.stages.codegen:run", ("models", "codegen"), "Generate C for each board")
+CODEGEN = Stage("codegen", "edgebuild.stages.codegen:run", ("compiler",), "Generate C for each board")
 FIRMWARE = Stage(
     "firmware", "edgebuild.stages.firmware:run", ("boards",), "Link the C into firmware", shows="memory.txt"
 )
 EVALUATE = Stage(
     "evaluate",
     "edgebuild.stages.evaluate:run",
-    ("models", "boards", "gate"),
+    ("compiler", "boards", "gate"),
     "Run, verify and measure the firmware",
     explain="edgebuild.stages.operators:explain",
 )
@@ -54,7 +54,7 @@ CHECK = Stage(
 OPERATORS = Stage(
     "operators",
     "edgebuild.stages.operators:run",
-    ("models", "codegen", "boards", "stages/codegen.py"),
+    ("compiler", "boards", "stages/codegen.py"),
     "Measure each operator on each board; only when named",
     optional=True,
     shows="operators.txt",
@@ -63,7 +63,7 @@ OPERATORS = Stage(
 PROFILE = Stage(
     "profile",
     "edgebuild.stages.measure:run",
-    ("models", "codegen", "boards", "platforms", "profiles", "stages/codegen.py"),
+    ("compiler", "boards", "platforms", "profiles", "stages/codegen.py"),
     "Measure each layer for a scheduler; only when named or configured",
     optional=True,
     shows="profile.txt",

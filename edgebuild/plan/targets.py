@@ -3,12 +3,12 @@
 import functools
 from typing import Any, NamedTuple
 
-from edgebuild.project import riot
-from edgebuild.project.compilers import Installation, locate
 from edgebuild.project.config import Config
-from edgebuild.project.platforms import Machine, OutsideCompiler
 from edgebuild.project.sources import files_of
-from edgebuild.project.targets import board_of
+from edgebuild.targets import riot
+from edgebuild.targets.boards import board_of
+from edgebuild.targets.compilers import Installation, locate
+from edgebuild.targets.platforms import Machine, OutsideCompiler
 from edgebuild.tools import OTHER_PROGRAM, PROGRAMS
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from edgebuild import process
-from edgebuild.codegen import ctext
-from edgebuild.codegen.cores import VECTOR_ALIGNMENT, VectorUnit
-from edgebuild.codegen.program import Program, generate
-from edgebuild.models.graph import Graph
-from edgebuild.project.platforms import Machine
+from edgebuild.compiler.codegen import ctext
+from edgebuild.compiler.codegen.program import Program, generate
+from edgebuild.compiler.ir.graph import Graph
+from edgebuild.targets.cores import VECTOR_ALIGNMENT, VectorUnit
+from edgebuild.targets.platforms import Machine
 from edgebuild.tools import package_version
 from edgebuild.units import round_up
 
@@ -24,7 +24,7 @@ def build_object(
     target, unit = None, VectorUnit(1, 16)
     # Importing TVM takes seconds, which a model that is integer throughout need not wait.
     if is_float or any(node.has_float_kernel for node in graph.nodes):
-        from edgebuild.codegen.float32 import llvm
+        from edgebuild.compiler.codegen.kernels.float32 import llvm
 
         target = llvm.target_for(machine)
         unit = llvm.vector_unit(target)
@@ -55,7 +55,7 @@ def build_object(
     )
     process.run([*compiler, "-O2", "-fPIC", "-c", f"{name}.c", "-o", "c-part.o"], work)
     if program.lowered:
-        from edgebuild.codegen.float32 import llvm  # a change of layout may be the only float kernel
+        from edgebuild.compiler.codegen.kernels.float32 import llvm
 
         llvm.write_object(program.lowered, llvm.target_for(machine), work / "llvm-part.o", work)
         process.run([*compiler, "-r", "-nostdlib", "c-part.o", "llvm-part.o", "-o", "both.o"], work)

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from edgebuild.compiler.ir.graph import Array
 from edgebuild.errors import InputError, MismatchError, suggest
 from edgebuild.files import StrPath, read_json
-from edgebuild.models.graph import Array
-from edgebuild.project.platforms import host_can_run
+from edgebuild.targets.platforms import host_can_run
 from edgebuild.units import format_shape
 
 _GUARD_BYTES = 64  # also a cache line, to which the arena is aligned

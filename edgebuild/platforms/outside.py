@@ -9,8 +9,8 @@ from pathlib import Path
 from edgebuild import process
 from edgebuild.errors import ToolError
 from edgebuild.files import files_below
-from edgebuild.project.compilers import PLACEHOLDERS
 from edgebuild.project.search import is_match
+from edgebuild.targets.compilers import PLACEHOLDERS
 
 _PLACEHOLDER = re.compile(r"\{(" + "|".join(PLACEHOLDERS) + r")\}")
 

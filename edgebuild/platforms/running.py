@@ -9,12 +9,12 @@ import jinja2
 import numpy as np
 
 from edgebuild import process
+from edgebuild.compiler.description import describe_tensor
+from edgebuild.compiler.ir.graph import Array, Graph
 from edgebuild.errors import EdgebuildError
-from edgebuild.models.description import describe_tensor
-from edgebuild.models.graph import Array, Graph
 from edgebuild.platforms.binary import link_library
 from edgebuild.platforms.library import Model
-from edgebuild.project.platforms import Machine
+from edgebuild.targets.platforms import Machine
 
 
 class CannotRunError(EdgebuildError):

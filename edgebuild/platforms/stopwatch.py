@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from edgebuild.codegen.program import Program
-from edgebuild.models.graph import Graph
-from edgebuild.models.samples import Samples
+from edgebuild.compiler.codegen.program import Program
+from edgebuild.compiler.ir.graph import Graph
+from edgebuild.compiler.reference.samples import Samples
 from edgebuild.platforms import binary, running
 from edgebuild.platforms.library import Model
-from edgebuild.project.platforms import Machine
+from edgebuild.targets.platforms import Machine
 
 LEAST_SECONDS = 0.3
 MOST_EXTRA_ROUNDS = 2000

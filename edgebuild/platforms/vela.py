@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from edgebuild.errors import InputError, ToolError
-from edgebuild.project.compilers import VELA
+from edgebuild.targets.compilers import VELA
 from edgebuild.tools import package_version
 
 _AREAS = ("sram", "dram", "on_chip_flash", "off_chip_flash")

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgebuild.codegen.fusion import fuse
-from edgebuild.codegen.program import Call
-from edgebuild.models.graph import Graph, Node, Tensor
+from edgebuild.compiler.codegen.program import Call
+from edgebuild.compiler.ir.graph import Graph, Node, Tensor
+from edgebuild.compiler.passes.fusion import fuse
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from edgebuild.codegen.program import Program
-from edgebuild.models.graph import Graph
+from edgebuild.compiler.codegen.program import Program
+from edgebuild.compiler.ir.graph import Graph
 from edgebuild.profiles import cuts, pipeedge
 from edgebuild.profiles.cuts import Layer
 from edgebuild.table import align

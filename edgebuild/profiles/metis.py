@@ -8,9 +8,9 @@ from typing import Any
 
 from edgebuild.errors import InputError
 from edgebuild.files import parse_json
+from edgebuild.profiles import metis_names
+from edgebuild.profiles.metis_names import MetisName
 from edgebuild.profiles.pipeedge import Profile
-from edgebuild.project import metis_names
-from edgebuild.project.metis_names import MetisName
 
 MAX_FILE_BYTES = 16 * 1024**2
 ACTIVATIONS = "model.parameters.activation_parameters_bytes"

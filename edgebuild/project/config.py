@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from edgebuild.errors import InputError, suggest
-from edgebuild.project import riot, yamlfile
+from edgebuild.project import yamlfile
 from edgebuild.project.fleet import Fleet, read_fleet
 from edgebuild.project.platform_keys import Platforms
-from edgebuild.project.platforms import built_in
 from edgebuild.project.schema import Duration, Flag, Integer, Key, MapOf, Record, Text, Type
 from edgebuild.project.sharing import CACHE_KEYS, CLUSTER_KEYS, CacheSettings, ClusterSettings, Service
-from edgebuild.project.targets import boards
 from edgebuild.project.yamlfile import Node
+from edgebuild.targets import riot
+from edgebuild.targets.boards import boards
+from edgebuild.targets.platforms import built_in
 
 FILE = "edgebuild.yml"
 MAX_FILE_BYTES = 1024**2

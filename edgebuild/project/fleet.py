@@ -8,8 +8,8 @@ from typing import Any
 from edgebuild.errors import InputError, suggest
 from edgebuild.project import pipeedge_files
 from edgebuild.project.schema import Duration, File, Flag, Integer, Key, ListOf, MapOf, Record, Text, Type
-from edgebuild.project.targets import boards
 from edgebuild.project.yamlfile import Node
+from edgebuild.targets.boards import boards
 
 ASSUMED_MBPS = 1000
 

@@ -19,9 +19,9 @@ from edgebuild.project import (
     sharing,
     sources,
 )
-from edgebuild.project.platforms import built_in
 from edgebuild.project.schema import Key, ListOf, MapOf, Record, Text
-from edgebuild.project.targets import boards
+from edgebuild.targets.boards import boards
+from edgebuild.targets.platforms import built_in
 
 Schema = dict[str, Any]
 FILES = ("case", "defaults", "edgebuild")

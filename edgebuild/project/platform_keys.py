@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgebuild.errors import suggest
-from edgebuild.project.compilers import PLACEHOLDERS
-from edgebuild.project.platforms import built_in
 from edgebuild.project.schema import Choice, Duration, File, Flag, Key, ListOf, MapOf, Record, Text, Type
 from edgebuild.project.yamlfile import Node
+from edgebuild.targets.compilers import PLACEHOLDERS
+from edgebuild.targets.platforms import built_in
 
 
 class _Word(Type):

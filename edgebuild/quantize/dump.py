@@ -9,10 +9,10 @@ import yaml
 from google.protobuf import json_format
 from onnx import numpy_helper
 
+from edgebuild.compiler.ir.graph import Array
 from edgebuild.datasets.arrays import StoredArray
 from edgebuild.errors import InputError, first_line
 from edgebuild.files import StrPath, read_text
-from edgebuild.models.graph import Array
 
 MAX_FILE_BYTES = 256 * 1024**2
 

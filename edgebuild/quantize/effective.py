@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from edgebuild.models.graph import Graph
+from edgebuild.compiler.ir.graph import Graph
 from edgebuild.project.quantizing import Options
 from edgebuild.project.sima import Configs, ModelConfig
 

@@ -10,9 +10,10 @@ import onnx.version_converter
 import onnxruntime
 from onnx import numpy_helper
 
+from edgebuild.compiler.frontends.onnx import rewrites as onnx_rewrites
+from edgebuild.compiler.ir.graph import Graph
+from edgebuild.compiler.reference import onnx_session
 from edgebuild.errors import InputError, first_line, suggest
-from edgebuild.models import onnx_rewrites, onnx_session
-from edgebuild.models.graph import Graph
 
 LEAST_OPSET = 13  # the first with a scale for each channel
 

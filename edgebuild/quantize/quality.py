@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 
 from edgebuild import progress
+from edgebuild.compiler.ir.graph import Array, Graph
+from edgebuild.compiler.reference import onnx_session
 from edgebuild.datasets.dataset import Dataset
 from edgebuild.datasets.reading import class_labels
-from edgebuild.models import onnx_session
-from edgebuild.models.graph import Array, Graph
 from edgebuild.quantize.quantizer import MOVING, Quantized
 from edgebuild.table import align
 from edgebuild.units import format_bytes

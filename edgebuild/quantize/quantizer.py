@@ -16,12 +16,12 @@ from onnxruntime.quantization.calibrate import TensorsData
 from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
 
 from edgebuild import progress
+from edgebuild.compiler.ir.graph import Array, Graph
+from edgebuild.compiler.load import load_model
+from edgebuild.compiler.reference import onnx_session
 from edgebuild.datasets import open_dataset
 from edgebuild.errors import InputError, first_line
 from edgebuild.files import StrPath
-from edgebuild.models import onnx_session
-from edgebuild.models.graph import Array, Graph
-from edgebuild.models.load import load_model
 from edgebuild.project.quantizing import METHODS, Options
 from edgebuild.quantize import prepare
 from edgebuild.quantize.ranges import Observer, Range

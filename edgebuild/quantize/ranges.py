@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edgebuild.models.graph import Array
+from edgebuild.compiler.ir.graph import Array
 from edgebuild.project.quantizing import Options
 
 Range = tuple[float, float]

@@ -1,13 +1,13 @@
 """Stage `codegen`."""
 
-from edgebuild.codegen import layers
-from edgebuild.codegen.program import Program, generate
+from edgebuild.compiler.codegen import layers
+from edgebuild.compiler.codegen.program import Program, generate
+from edgebuild.compiler.ir.graph import Graph
 from edgebuild.files import write_json
-from edgebuild.models.graph import Graph
-from edgebuild.project import riot
-from edgebuild.project.targets import board_of
 from edgebuild.stages.model import read_model
 from edgebuild.step import Job
+from edgebuild.targets import riot
+from edgebuild.targets.boards import board_of
 
 
 def run(job: Job) -> None:

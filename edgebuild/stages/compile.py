@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edgebuild.codegen.fusion import fuse
-from edgebuild.codegen.program import Program
+from edgebuild.compiler.codegen.program import Program
+from edgebuild.compiler.description import describe_tensor
+from edgebuild.compiler.ir.graph import Array, Graph
+from edgebuild.compiler.passes.fusion import fuse
+from edgebuild.compiler.reference.divergence import NOT_WITH_STATE, first_difference
+from edgebuild.compiler.reference.samples import Samples
 from edgebuild.files import write_json
-from edgebuild.models.description import describe_tensor
-from edgebuild.models.divergence import NOT_WITH_STATE, first_difference
-from edgebuild.models.graph import Array, Graph
-from edgebuild.models.samples import Samples
 from edgebuild.platforms import binary, running
-from edgebuild.project.platforms import Machine
 from edgebuild.stages.model import read_model
 from edgebuild.step import Job
+from edgebuild.targets.platforms import Machine
 
 # An emulator gets as many of the probes as fit in this many operations, and at least one.
 EMULATED_OPERATIONS = 10**9

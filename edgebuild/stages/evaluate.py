@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from edgebuild.boards import evaluation
+from edgebuild.compiler.reference.samples import Samples, numbered
 from edgebuild.files import read_json, write_json
 from edgebuild.gate import figures
-from edgebuild.models.samples import Samples, numbered
-from edgebuild.project.targets import board_of
 from edgebuild.step import Job
+from edgebuild.targets.boards import board_of
 
 _SUMMARISED = ("clock_hz", "instructions", "storage", "memory", "stack", "accuracy")
 

@@ -2,8 +2,8 @@
 
 from edgebuild.boards.firmware import build_firmware
 from edgebuild.boards.harness_files import ModelCode
-from edgebuild.project.targets import board_of
 from edgebuild.step import Job
+from edgebuild.targets.boards import board_of
 
 
 def run(job: Job) -> None:

@@ -1,7 +1,7 @@
 """Stage `inspect`."""
 
+from edgebuild.compiler.description import describe
 from edgebuild.files import write_json
-from edgebuild.models.description import describe
 from edgebuild.stages.model import read_model
 from edgebuild.step import Job
 

@@ -4,19 +4,19 @@ from typing import Any
 
 from edgebuild.boards.evaluation import describe_mishaps, trial_rows
 from edgebuild.boards.stepping import SteppingFirmware, microseconds
-from edgebuild.codegen.program import Program
+from edgebuild.compiler.codegen.program import Program
+from edgebuild.compiler.ir.graph import Graph
+from edgebuild.compiler.passes.lookups import merge_lookups
+from edgebuild.compiler.reference.samples import Samples
 from edgebuild.errors import InputError
 from edgebuild.files import write_json
-from edgebuild.models.graph import Graph
-from edgebuild.models.lookups import merge_lookups
-from edgebuild.models.samples import Samples
 from edgebuild.platforms import stopwatch
 from edgebuild.profiles import cuts, measured
-from edgebuild.project.platforms import Machine
-from edgebuild.project.targets import board_of
 from edgebuild.stages.codegen import program_for
 from edgebuild.stages.model import read_model
 from edgebuild.step import Job
+from edgebuild.targets.boards import board_of
+from edgebuild.targets.platforms import Machine
 
 MAX_DISCREPANCY = 0.25
 

@@ -1,7 +1,7 @@
 """What the stages that read a model share."""
 
-from edgebuild.models.graph import Graph
-from edgebuild.models.load import load_model
+from edgebuild.compiler.ir.graph import Graph
+from edgebuild.compiler.load import load_model
 from edgebuild.step import Job
 
 

@@ -5,13 +5,13 @@ from pathlib import Path
 from edgebuild.boards import operators
 from edgebuild.boards.evaluation import describe_mishaps, trial_rows
 from edgebuild.boards.stepping import SteppingFirmware
+from edgebuild.compiler.reference.divergence import NOT_WITH_STATE, first_difference
+from edgebuild.compiler.reference.samples import Samples
 from edgebuild.files import write_json
-from edgebuild.models.divergence import NOT_WITH_STATE, first_difference
-from edgebuild.models.samples import Samples
-from edgebuild.project.targets import board_of
 from edgebuild.stages.codegen import program_for
 from edgebuild.stages.model import read_model
 from edgebuild.step import Job
+from edgebuild.targets.boards import board_of
 
 
 def run(job: Job) -> None:

@@ -62,7 +62,7 @@ def _weights_beside(model: Path) -> list[str]:
     with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         if content.find(b"location") < 0:  # spares the import of onnx
             return []
-    from edgebuild.models.onnx_external import named_by
+    from edgebuild.compiler.frontends.onnx.external import named_by
 
     files = named_by(str(model))
     if missing := [path for path in files if not os.path.isfile(path)]:

@@ -6,8 +6,8 @@ from typing import Any
 from edgebuild.errors import InputError, suggest
 from edgebuild.files import read_json, write_json
 from edgebuild.profiles import metis as metis_files
-from edgebuild.profiles import pipeedge
-from edgebuild.project import metis_names, pipeedge_files
+from edgebuild.profiles import metis_names, pipeedge
+from edgebuild.project import pipeedge_files
 from edgebuild.step import Job
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import onnx
 
+from edgebuild.compiler.description import parameter_bytes
+from edgebuild.compiler.ir.graph import Graph
+from edgebuild.compiler.load import load_model
+from edgebuild.compiler.passes import integers as qdq
 from edgebuild.datasets import open_dataset
 from edgebuild.errors import InputError
 from edgebuild.files import write_json
-from edgebuild.models import qdq
-from edgebuild.models.description import parameter_bytes
-from edgebuild.models.graph import Graph
-from edgebuild.models.load import load_model
 from edgebuild.project.quantizing import Options
 from edgebuild.project.sima import Configs, ModelConfig, read_configs, write_configs
 from edgebuild.quantize import dump_network, effective, prepare, quality, quantizer

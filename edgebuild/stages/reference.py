@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from edgebuild.compiler.reference import probes as data
+from edgebuild.compiler.reference.runtimes import reference_runtime
+from edgebuild.compiler.reference.samples import Samples
 from edgebuild.datasets.reading import class_labels, open_dataset, read_data
-from edgebuild.models import data
-from edgebuild.models.runtimes import reference_runtime
-from edgebuild.models.samples import Samples
 from edgebuild.stages.model import read_model
 from edgebuild.step import Job
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgebuild.models.tflite_builder import TFLiteBuilder
+from edgebuild.compiler.frontends.tflite.builder import TFLiteBuilder
 
 
 def three_layers(width, middle="middle"):

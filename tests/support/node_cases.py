@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from edgebuild.codegen.program import generate
+from edgebuild.compiler.codegen.program import generate
+from edgebuild.compiler.load import load_model
 from edgebuild.errors import InputError
-from edgebuild.models.load import load_model
 from tests.support.toolchain import STRICT
 
 PLAIN_TYPES = {"float32", "bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}

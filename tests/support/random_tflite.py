@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgebuild.models.tflite_builder import TFLiteBuilder
+from edgebuild.compiler.frontends.tflite.builder import TFLiteBuilder
 
 SAME, VALID = 0, 1
 

@@ -11,14 +11,14 @@ import pytest
 from edgebuild.boards.evaluation import evaluate
 from edgebuild.boards.firmware import build_firmware
 from edgebuild.boards.harness_files import ModelCode
-from edgebuild.codegen.program import generate
-from edgebuild.models.data import seeded_inputs
-from edgebuild.models.load import load_model
-from edgebuild.models.runtimes import reference_runtime, trace
-from edgebuild.models.samples import Samples
+from edgebuild.compiler.codegen.program import generate
+from edgebuild.compiler.load import load_model
+from edgebuild.compiler.reference.probes import seeded_inputs
+from edgebuild.compiler.reference.runtimes import reference_runtime, trace
+from edgebuild.compiler.reference.samples import Samples
 from edgebuild.platforms import binary, running
-from edgebuild.project.platforms import Machine, built_in
-from edgebuild.project.targets import boards
+from edgebuild.targets.boards import boards
+from edgebuild.targets.platforms import Machine, built_in
 from edgebuild.tools import PROGRAMS
 
 TOLERANCE = 1e-4

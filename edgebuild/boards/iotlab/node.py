@@ -21,7 +21,7 @@ from edgebuild.boards.iotlab.client import Client
 from edgebuild.boards.terminal import Controller
 from edgebuild.errors import InputError, ToolError
 from edgebuild.files import read_json
-from edgebuild.project.targets import Board
+from edgebuild.targets.boards import Board
 from edgebuild.tools import PROGRAMS
 
 DEFAULTS = {"site": "grenoble", "wait": 600.0, "duration": 1200.0}

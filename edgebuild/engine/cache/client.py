@@ -24,7 +24,7 @@ from edgebuild.engine.cache.lane import Lane
 from edgebuild.engine.inbox import Inbox
 from edgebuild.engine.staleness import Record
 from edgebuild.engine.work import Work
-from edgebuild.engine.worker import Answer, forget_kept_files
+from edgebuild.engine.workers.worker import Answer, forget_kept_files
 from edgebuild.project.sharing import CacheSettings, is_url
 from edgebuild.step import Step
 

@@ -23,8 +23,8 @@ from edgebuild.engine.cluster import blobs
 from edgebuild.engine.cluster.sandbox import Sandbox
 from edgebuild.engine.digests import Digests
 from edgebuild.engine.versions import Versions
-from edgebuild.engine.worker import Answer, Order
 from edgebuild.engine.workers import LocalWorkers
+from edgebuild.engine.workers.worker import Answer, Order
 
 BOARD = "board:"  # and a board's name: a worker's resource
 MAX_STORED_BYTES = 10 * 1024**3

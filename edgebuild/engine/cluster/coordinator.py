@@ -19,7 +19,7 @@ from edgebuild.engine.cluster.luggage import HomeboundError, Luggage, unpack
 from edgebuild.engine.cluster.roster import DroppedError, Member, Need, Roster, WorkerError
 from edgebuild.engine.inbox import Inbox
 from edgebuild.engine.work import Work
-from edgebuild.engine.worker import Answer
+from edgebuild.engine.workers.worker import Answer
 from edgebuild.errors import EdgebuildError, describe_os_error, first_line
 from edgebuild.project.sharing import ClusterSettings
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from edgebuild.engine.cluster.blobs import Blobs, is_digest
 from edgebuild.engine.digests import Digests
 from edgebuild.engine.work import Work
-from edgebuild.engine.worker import Order, forget_kept_files
+from edgebuild.engine.workers.worker import Order, forget_kept_files
 from edgebuild.errors import EdgebuildError, InputError
 from edgebuild.files import chunks, inside, is_executable, is_plain_name
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from edgebuild.engine.cluster.blobs import Blobs
-from edgebuild.engine.worker import Answer, Order
+from edgebuild.engine.workers.worker import Answer, Order
 from edgebuild.files import files_below, is_executable
 
 

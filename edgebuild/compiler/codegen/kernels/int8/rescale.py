@@ -1,0 +1,138 @@
+"""Chooses the cheapest arithmetic that turns a layer's sums into exactly TFLite Micro's outputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgebuild.compiler.ir import fixedpoint
+from edgebuild.compiler.ir.fixedpoint import Multiplier
+from edgebuild.compiler.ir.graph import Array, Node, Tensor
+from edgebuild.units import round_up
+
+LANES = 4
+
+
+@dataclass(frozen=True)
+class Rescale:
+    """The method and its parameters; rescale.j2 writes the C.
+
+    quick: doubles the sum, so that one rounding high multiply does the first rounding and adds the
+    half for the second. It needs a multiplier below 0.5 and sums below 2^30.
+    exact: the definition, step by step, for all other layers.
+    vector: Helium has an instruction for each step of the definition.
+    """
+
+    method: str
+    literals: dict[str, int]  # parameters that are the same for every channel
+    columns: dict[str, Array]  # the others
+    zero_point: int  # still to be added after the shift
+    limits: tuple[int, int] | None
+    signed: bool  # negative values can be seen in the result, so they must round away from zero
+
+    def table(self) -> list[Tensor]:
+        """The columns as one constant, in the order in which they are loaded; or nothing."""
+        if not self.columns:
+            return []
+        rows = np.stack(list(self.columns.values()), 1)
+        if self.method == "vector":
+            rows = np.pad(rows, ((0, round_up(len(rows), LANES) - len(rows)), (0, 0)))
+            rows = rows.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1)
+        return [Tensor.constant("rescale", rows.astype(np.int32))]
+
+
+def plan(
+    multiplier: Multiplier,
+    bias: Array,
+    span: tuple[Array, Array],
+    zero_point: int,
+    limits: tuple[int, int] | None,
+    vector: bool,
+    compact: bool = False,
+) -> Rescale:
+    """For clamp(multiplier * (sum + bias) + zero_point), where sum + bias lies within `span`."""
+    mantissa, exponent = multiplier.mantissa, multiplier.exponent
+    left, right = np.maximum(exponent, 0), np.maximum(-exponent, 0)
+    signed = limits is None or limits[0] < zero_point
+    if vector:
+        return _split(
+            "vector", zero_point, limits, signed, bias=bias, left=left, mantissa=mantissa, right=-right
+        )
+
+    reach = np.maximum(np.abs(span[0]), np.abs(span[1]))
+    is_quick = (right >= 1) & (reach < 2**30)
+    can_fold = is_quick & (((abs(zero_point) + 1) << right) + reach < 2**31)
+    # Training leaves dead channels with extreme scales. Their output never varies, so they need
+    # not force the whole layer onto a slower method.
+    lowest, highest = (np.clip(multiplier.apply(end) + zero_point, *(limits or (None, None))) for end in span)
+    is_dead = ~can_fold & (lowest == highest) & (reach < (2**31 - 1) >> left)
+    if not (is_quick | is_dead).all():
+        return _split(
+            "exact", zero_point, limits, signed, bias=bias, left=left, mantissa=mantissa, right=right
+        )
+
+    folded = zero_point if (can_fold | is_dead).all() else 0
+    right = np.where(is_dead, 1, right)
+    addend = (2 * np.where(is_dead, lowest - zero_point + folded, folded) + 1) << (right - 1)
+    parameters = {
+        "bias": 2 * bias,
+        "mantissa": np.where(is_dead, 0, mantissa),
+        "addend": addend,
+        "right": right,
+    }
+    if compact and not is_dead.any():
+        parameters["addend"] = np.array([2 * folded + 1])  # shifted into place at run time
+        return _split("compact", zero_point - folded, limits, signed, **parameters)
+    return _split("quick", zero_point - folded, limits, signed, **parameters)
+
+
+def _split(
+    method: str, zero_point: int, limits: tuple[int, int] | None, signed: bool, **parameters: Array
+) -> Rescale:
+    wrapped = {name: fixedpoint.wrap32(np.atleast_1d(values)) for name, values in parameters.items()}
+    literals = {name: int(values[0]) for name, values in wrapped.items() if (values == values[0]).all()}
+    columns = {name: values for name, values in wrapped.items() if name not in literals}
+    return Rescale(method, literals, columns, zero_point, limits, signed)
+
+
+def centred_weights(node: Node) -> Array:
+    """One row for each output channel, less its zero point."""
+    weights = node.inputs[1]
+    return weights.value.reshape(weights.shape[0], -1).astype(np.int64) - weights.q.zero_points[:, None]
+
+
+def for_layer(node: Node, vector: bool, compact: bool) -> Rescale:
+    """For a kernel that sums weights times stored inputs: the input's zero point moves into the bias."""
+    weights = centred_weights(node)
+    positive, negative = np.maximum(weights, 0).sum(1), np.minimum(weights, 0).sum(1)
+    bias = node.inputs[2].value - node.inputs[0].q.zero_point * (positive + negative)
+    span = (bias - 128 * positive + 127 * negative, bias + 127 * positive - 128 * negative)
+    multiplier, limits = fixedpoint.accumulator_multiplier(node), fixedpoint.output_range(node)
+    return plan(multiplier, bias, span, node.output.q.zero_point, limits, vector, compact)
+
+
+@dataclass(frozen=True)
+class Addition:
+    """An int8 addition: each input is raised and rescaled, and then their sum is."""
+
+    zero_points: tuple[int, ...]
+    terms: tuple[Rescale | None, ...]  # None for a factor of exactly one half, which is only a shift
+    result: Rescale
+    headroom: int = fixedpoint.ADD_HEADROOM_BITS
+
+
+def for_addition(node: Node, vector: bool, first: Tensor | None = None) -> Addition:
+    """`first` names the input that the kernel will pass first."""
+    *multipliers, result = fixedpoint.add_multipliers(node)
+    order = (1, 0) if first is node.inputs[1] else (0, 1)
+    zero, reach = np.zeros(1, np.int64), np.array([255 << fixedpoint.ADD_HEADROOM_BITS])
+    terms = [
+        None
+        if each.exponent[0] == 0 and each.mantissa[0]
+        else plan(each, zero, (-reach, reach), 0, None, vector)
+        for each in multipliers
+    ]
+    return Addition(
+        tuple(node.inputs[index].q.zero_point for index in order),
+        tuple(terms[index] for index in order),
+        plan(result, zero, (-reach, reach), node.output.q.zero_point, fixedpoint.output_range(node), vector),
+    )

@@ -1,0 +1,37 @@
+"""A model's inputs, outputs, operators and size as plain data: the content of model.json."""
+
+from typing import Any
+
+from edgebuild.compiler.ir.graph import Graph, Tensor
+
+
+def describe_tensor(tensor: Tensor) -> dict[str, Any]:
+    facts: dict[str, Any] = {"name": tensor.name, "shape": list(tensor.shape), "dtype": tensor.dtype}
+    if tensor.quantization and tensor.dtype != "float32":
+        facts.update(scale=tensor.q.scale, zero_point=tensor.q.zero_point)
+    return facts
+
+
+def parameter_bytes(graph: Graph) -> int:
+    return sum(each.nbytes for each in {x for node in graph.nodes for x in node.inputs if x.data is not None})
+
+
+def describe(graph: Graph) -> dict[str, Any]:
+    return {
+        "format": 1,
+        "model_format": graph.format,
+        "inputs": [describe_tensor(tensor) for tensor in graph.inputs],
+        "outputs": [describe_tensor(tensor) for tensor in graph.outputs],
+        "operators": [
+            {
+                "name": node.name,
+                "op": node.label,
+                "shape": list(node.output.shape),
+                "dtype": node.output.dtype,
+                "macs": node.macs,
+            }
+            for node in graph.nodes
+        ],
+        "macs": graph.macs,
+        "parameter_bytes": parameter_bytes(graph),
+    }

@@ -1,0 +1,1 @@
+"""Readers that translate model files into the graph."""

@@ -1,0 +1,221 @@
+"""Converts ONNX nodes. One that has no converter is replaced by its definition in other operators."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import defs, helper
+
+from edgebuild.compiler.frontends.onnx import rewrites as onnx_rewrites
+from edgebuild.compiler.frontends.onnx.converters import CONVERTERS, quantized
+from edgebuild.compiler.frontends.onnx.converters.operator import Operator, stored_tensor
+from edgebuild.compiler.frontends.support import Converter
+from edgebuild.compiler.ir import rules
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.rules import UnsupportedError, require
+from edgebuild.errors import first_line
+
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+MAX_DEPTH = 24  # of functions and graphs inside each other
+
+_INVALID = (ValueError, TypeError, IndexError, KeyError, AttributeError, ArithmeticError, RuntimeError)
+_ALSO_MICROSOFTS = ("QuantizeLinear", "DequantizeLinear", "Gelu")
+# They move int8 values as the float operator moves real ones, and only that form has a quick kernel.
+_BY_WAY_OF_FLOAT = ("MaxPool", "Transpose")
+
+
+def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}
+
+
+@dataclass
+class Scope:
+    """The values that a graph or a function can see."""
+
+    values: MutableMapping[str, Tensor]
+    opsets: Mapping[str, int]
+    functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # of the function's caller
+    depth: int = 0
+    work: list[int] = field(default_factory=lambda: [0])  # nodes converted, in all scopes
+
+    def operator(self, proto: onnx.NodeProto, name: str) -> Operator:
+        """An input that is not known is None, like one that is left out."""
+        if any(each.ref_attr_name for each in proto.attribute):
+            proto = self._resolved(proto)
+        inputs = [self.values.get(source) for source in proto.input]
+        return Operator(proto, name, self.opsets.get("", NEWEST_OPSET), inputs, self._run_graph)
+
+    def _resolved(self, proto: onnx.NodeProto) -> onnx.NodeProto:
+        copy = helper.make_node(proto.op_type, proto.input, proto.output, domain=proto.domain)
+        for each in proto.attribute:
+            if source := self.attributes.get(each.ref_attr_name) if each.ref_attr_name else each:
+                copy.attribute.append(source)
+                copy.attribute[-1].name = each.name
+        return copy
+
+    def objections(self, operator: Operator) -> list[str]:
+        """Those that can be made without converting it, and even if some inputs are not known."""
+        proto = operator.proto
+        if converter := self._converter(proto):
+            return converter.objections(operator)
+        schema = self._schema(proto)
+        is_defined = schema and (schema.has_function or schema.has_context_dependent_function)
+        is_known = proto.op_type in onnx_rewrites.QUANTIZED_OPERATORS or _key(proto) in self.functions
+        return [] if is_defined or is_known else [rules.NO_OPERATOR]
+
+    def _converter(self, proto: onnx.NodeProto) -> Converter | None:
+        is_ours = _domain(proto) == "" or (
+            proto.domain == "com.microsoft" and proto.op_type in _ALSO_MICROSOFTS
+        )
+        return CONVERTERS.get(proto.op_type) if is_ours else None
+
+    def _schema(self, proto: onnx.NodeProto) -> Any:
+        version = self.opsets.get(_domain(proto), 1)
+        known = defs.has(proto.op_type, version, _domain(proto))
+        return defs.get_schema(proto.op_type, version, _domain(proto)) if known else None
+
+    def convert(self, operator: Operator) -> None:
+        """Adds the node's results to the values."""
+        proto = operator.proto
+        self.work[0] += 1
+        require(self.work[0] + len(operator.nodes) <= rules.MAX_NODES, rules.TOO_MANY_NODES)
+        for source in filter(None, proto.input):
+            require(source in self.values, f"its input {source!r} is not computed before it")
+        if objections := self.objections(operator):
+            raise UnsupportedError(*objections)
+        try:
+            results = self._results(operator)
+        except _INVALID as error:
+            raise UnsupportedError(
+                f"its inputs or attributes are not valid ({first_line(error, 100)})"
+            ) from None
+        self.values.update(
+            (name, tensor) for name, tensor in zip(proto.output, results, strict=False) if name
+        )
+
+    def _results(self, operator: Operator) -> Sequence[Tensor]:
+        proto, x = operator.proto, operator.inputs[0] if operator.inputs else None
+        if not (converter := self._converter(proto)):
+            return self._call(operator)
+        is_stored = x and x.quantization and x.data is None and x.dtype != "float32"
+        if x and is_stored and proto.op_type in _BY_WAY_OF_FLOAT and len(proto.output) == 1:
+            operator.inputs[0] = quantized.dequantize(operator, x)
+            return [quantized.quantize(operator, converter.function(operator), x.dtype, x.q)]
+        results = converter.function(operator)
+        return [results] if isinstance(results, Tensor) else results
+
+    def _call(self, operator: Operator) -> list[Tensor]:
+        proto, schema = operator.proto, self._schema(operator.proto)
+        defaults: dict[str, onnx.AttributeProto] = {}
+        if proto.op_type in onnx_rewrites.QUANTIZED_OPERATORS:
+            imports = [helper.make_opsetid("", onnx_rewrites.EXPANSION_OPSET)]
+            body = onnx_rewrites.expand_quantized(proto)
+            function = helper.make_function("", "", proto.input, proto.output, body, imports)
+        elif schema and _key(proto) not in self.functions:
+            function = _definition(schema, operator, self.opsets[_domain(proto)])
+            defaults = {
+                name: each.default_value
+                for name, each in schema.attributes.items()
+                if each.default_value.name
+            }
+        else:
+            function = self.functions[_key(proto)]
+        inner = replace(
+            self,
+            values={name: each for name, each in zip(function.input, operator.inputs, strict=False) if each},
+            opsets={**self.opsets, **opsets_of(function.opset_import)},
+            attributes={
+                **defaults,
+                **{each.name: each for each in (*function.attribute_proto, *proto.attribute)},
+            },
+        )
+        absent = set(function.input) - inner.values.keys()
+        wanted = [name for name, given in zip(function.output, proto.output, strict=False) if given]
+        inner.run(operator, [_without(node, absent) for _, node in needed(function.node, wanted)[0]])
+        return [inner.values[name] if name in wanted else operator.made(0) for name in function.output]
+
+    def _run_graph(
+        self, operator: Operator, graph: onnx.GraphProto, inputs: Sequence[Tensor]
+    ) -> list[Tensor]:
+        own = {tensor.name: stored_tensor(tensor.name, tensor) for tensor in graph.initializer}
+        own.update(zip((each.name for each in graph.input), inputs, strict=False))
+        inner = replace(self, values=ChainMap(own, self.values))
+        inner.run(operator, graph.node)
+        return [inner.values[each.name] for each in graph.output]
+
+    def run(self, caller: Operator, nodes: Iterable[onnx.NodeProto]) -> None:
+        self.depth += 1
+        require(self.depth <= MAX_DEPTH, f"it nests functions more than {MAX_DEPTH} deep")
+        for proto in nodes:
+            operator = self.operator(proto, caller.name)
+            try:
+                self.convert(operator)
+            except UnsupportedError as problem:
+                raise UnsupportedError(
+                    *(f"{proto.op_type} inside it: {each}" for each in problem.args)
+                ) from None
+            caller.nodes += operator.nodes
+
+
+def _without(node: onnx.NodeProto, absent: set[str]) -> onnx.NodeProto:
+    if not absent.intersection(node.input):
+        return node
+    copy = onnx.NodeProto.FromString(node.SerializeToString())
+    copy.input[:] = ["" if name in absent else name for name in node.input]
+    return copy
+
+
+def _domain(proto: onnx.NodeProto) -> str:
+    return "" if proto.domain == "ai.onnx" else proto.domain
+
+
+def _key(proto: onnx.NodeProto) -> tuple[str, str, str]:
+    return proto.domain, proto.op_type, proto.overload
+
+
+def _definition(schema: Any, operator: Operator, opset: int) -> onnx.FunctionProto:
+    """The body that ONNX itself gives for an operator."""
+    is_fixed = schema.has_function
+    versions = getattr(schema, f"{'' if is_fixed else 'context_dependent_'}function_opset_versions")
+    version = max((each for each in versions if each <= opset), default=min(versions))
+    if is_fixed:
+        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    types = [type_proto(each).SerializeToString() if each else b"" for each in operator.inputs]
+    build = schema.get_context_dependent_function_with_opset_version
+    function = onnx.FunctionProto.FromString(build(version, operator.proto.SerializeToString(), types))
+    require(function.node, "ONNX does not define it for these inputs")
+    return function
+
+
+def type_proto(tensor: Tensor) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(
+        helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype)), tensor.shape
+    )
+
+
+def sources(node: onnx.NodeProto) -> set[str]:
+    """Its inputs, and all that the graphs inside it read."""
+    inner = (graph for each in node.attribute if each.HasField("g") for graph in onnx_rewrites.graphs(each.g))
+    read = (
+        name
+        for graph in inner
+        for names in (*(n.input for n in graph.node), [o.name for o in graph.output])
+        for name in names
+    )
+    return {*node.input, *read} - {""}
+
+
+def needed(
+    nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]
+) -> tuple[list[tuple[int, onnx.NodeProto]], set[str]]:
+    """The nodes that `outputs` depend on, each with its number, and the values that are read."""
+    read, kept = set(outputs), []
+    for position, node in reversed(list(enumerate(nodes))):
+        if read.intersection(node.output):
+            kept.append((position, node))
+            read |= sources(node)
+    return kept[::-1], read

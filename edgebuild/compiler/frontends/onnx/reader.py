@@ -1,0 +1,191 @@
+"""Reads an ONNX file into the graph: binds its dimensions, folds constants and converts the rest."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import external_data_helper
+
+from edgebuild.compiler.frontends.onnx import external as onnx_external
+from edgebuild.compiler.frontends.onnx import nodes as onnx_nodes
+from edgebuild.compiler.frontends.onnx import rewrites as onnx_rewrites
+from edgebuild.compiler.frontends.onnx.converters.operator import stored_tensor, type_name
+from edgebuild.compiler.frontends.onnx.nodes import NEWEST_OPSET, OLDEST_OPSET, Scope
+from edgebuild.compiler.ir import rules
+from edgebuild.compiler.ir.graph import Graph, Node, Shape, Tensor, needed_nodes, shapes_by_name
+from edgebuild.compiler.ir.rules import UnsupportedError, require
+from edgebuild.compiler.passes import integers as qdq
+from edgebuild.errors import InputError, MissingFilesError, first_line, suggest
+from edgebuild.units import format_bytes, format_shape
+
+
+def read_onnx(
+    path: str, content: bytes, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+) -> Graph:
+    try:
+        model = onnx.load_model_from_string(content)
+        if not model.graph.output:
+            raise DecodeError("it holds no graph")
+        if not all(isinstance(name, str) for name in _names(model.graph)):
+            raise DecodeError("a name in it is not UTF-8")
+        require(len(model.graph.node) <= rules.MAX_NODES, rules.TOO_MANY_NODES)
+        files = load_external_weights(path, model)
+        had_halves = onnx_rewrites.widen_halves(model)
+        values = {tensor.name: stored_tensor(tensor.name, tensor) for tensor in model.graph.initializer}
+        # Before IR version 4, weights are listed among the inputs.
+        declared = [info for info in model.graph.input if info.name not in values]
+        shapes = shapes_by_name(shapes, [info.name for info in declared])
+        inputs = [Tensor(info.name, _bind(path, info, dims, shapes), _dtype(info)) for info in declared]
+    except UnsupportedError as problem:
+        raise rules.refusal(path, list(problem.args)) from None
+    except (DecodeError, ValueError, TypeError, KeyError) as error:
+        raise InputError(
+            f"{path}: not an ONNX model, or truncated or corrupt ({first_line(error, 100)}); export "
+            "or copy it again"
+        ) from None
+    opsets = onnx_nodes.opsets_of(model.opset_import)
+    if not opsets:
+        raise InputError(f"{path}: names no opset, so it is truncated or corrupt; export or copy it again")
+    if not OLDEST_OPSET <= opsets.get("", OLDEST_OPSET) <= NEWEST_OPSET:
+        raise InputError(
+            f"{path}: uses opset {opsets['']}; export it with opset {OLDEST_OPSET} to {NEWEST_OPSET}"
+        )
+    for info in model.graph.output:
+        if _dtype(info) in ("float16", "bfloat16"):
+            raise rules.refusal(path, [rules.wrong_type(info.name, _dtype(info))])
+
+    # An input with no elements has only one value.
+    inputs = [each if each.size else replace(each, data=np.zeros(each.shape, each.dtype)) for each in inputs]
+    values.update((tensor.name, tensor) for tensor in inputs)
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    nodes = _convert(path, model, Scope(values, opsets, functions))
+    outputs = [_named(values[info.name], info.name, nodes) for info in model.graph.output]
+    symbols = {dim.dim_param for info in declared for dim in info.type.tensor_type.shape.dim} - {""}
+    warnings = [
+        f"{path}: `dims` names {name!r}, which is no symbolic dimension; {suggest(name, symbols)}"
+        for name in dims
+        if name not in symbols
+    ]
+    if had_halves:
+        warnings.append(f"{path}: its 16-bit floats are stored, computed and verified as float32")
+    inputs = [tensor for tensor in inputs if tensor.size]
+    graph = qdq.to_integers(Graph("onnx", inputs, outputs, needed_nodes(nodes, outputs), files, warnings))
+    if names := qdq.float_layers(graph):
+        warnings.append(
+            f"{path}: is quantised, but these layers compute in float: {', '.join(map(repr, names))}"
+        )
+    return graph
+
+
+def _named(tensor: Tensor, name: str, nodes: list[Node]) -> Tensor:
+    """An output that is another value under a new name is a view of that."""
+    if tensor.name == name:
+        return tensor
+    view = replace(tensor, name=name, index=None)
+    nodes += [Node("reshape", name, [tensor], view)] if tensor.data is None else []
+    return view
+
+
+def _names(graph: onnx.GraphProto) -> Iterator[object]:
+    yield from (info.name for info in (*graph.input, *graph.output))
+    yield from (tensor.name for tensor in graph.initializer)
+    yield from (dim.dim_param for info in graph.input for dim in info.type.tensor_type.shape.dim)
+    for node in graph.node:
+        yield from (node.name, node.op_type, *node.input, *node.output)
+
+
+def load_external_weights(path: str, model: onnx.ModelProto) -> list[str]:
+    folder, tensors = os.path.dirname(path), onnx_external.external_tensors(model)
+    files = onnx_external.weight_files(path, model)
+    size = sum(
+        np.prod(each.dims, dtype=float) * np.dtype(type_name(each.data_type)).itemsize for each in tensors
+    )
+    require(size <= rules.MAX_FILE_BYTES, f"its weights take more than {format_bytes(rules.MAX_FILE_BYTES)}")
+    for tensor in tensors:
+        location = onnx_external.location_of(tensor)
+        try:
+            external_data_helper.load_external_data_for_tensor(tensor, folder or ".")
+        except (onnx.checker.ValidationError, OSError, ValueError, RuntimeError) as error:
+            raise MissingFilesError(
+                f"{path}: cannot read the weights of {tensor.name!r} from {location!r} "
+                f"({first_line(error, 160)}); "
+                "that must be a complete, regular file inside the model's folder",
+                files,
+            ) from None
+        tensor.data_location = onnx.TensorProto.DEFAULT
+    return files
+
+
+def _dtype(info: onnx.ValueInfoProto) -> str:
+    if not info.type.HasField("tensor_type"):
+        return str(info.type.WhichOneof("value"))
+    return type_name(info.type.tensor_type.elem_type)
+
+
+def _bind(
+    path: str, info: onnx.ValueInfoProto, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+) -> Shape:
+    declared = info.type.tensor_type.shape.dim
+    has_shape = info.type.tensor_type.HasField("shape")
+    written = "[" + ", ".join(str(dim.dim_param or dim.dim_value or "?") for dim in declared) + "]"
+    if info.name in shapes:
+        given = tuple(shapes[info.name])
+        if has_shape and (
+            len(given) != len(declared)
+            or any(0 < dim.dim_value != size for dim, size in zip(declared, given, strict=True))
+        ):
+            raise InputError(
+                f"{path}: input {info.name!r} is {written}, which {format_shape(given)} in `shapes` "
+                "does not fit; "
+                "only symbolic dimensions can be set"
+            )
+        return given
+    sizes = [dim.dim_value if dim.dim_value > 0 else dims.get(dim.dim_param, 0) for dim in declared]
+    is_empty = any(dim.HasField("dim_value") and not dim.dim_value for dim in declared)
+    if sizes and not sizes[0] and not is_empty:
+        sizes[0] = 1
+    if has_shape and (all(sizes) or is_empty):
+        return tuple(sizes)
+    symbol = declared[sizes.index(0)].dim_param if has_shape else ""
+    example = f"dims: {{{symbol}: SIZE}}" if symbol else f"shapes: {{{info.name}: [SIZE, ...]}}"
+    raise InputError(
+        f"{path}: input {info.name!r} {written} has no fixed size; give it in case.yml: `{example}`"
+    )
+
+
+def _convert(path: str, model: onnx.ModelProto, scope: Scope) -> list[Node]:
+    """It goes on after a node that cannot be built, so that the error names all of them."""
+    nodes: list[Node] = []
+    problems: list[str] = []
+    needed, read = onnx_nodes.needed(model.graph.node, (info.name for info in model.graph.output))
+    unknown: set[str] = set()  # results of nodes that could not be converted
+    for position, proto in needed:
+        name = proto.name or next(filter(None, proto.output))
+        operator = scope.operator(proto, name)
+        try:
+            if not unknown.intersection(onnx_nodes.sources(proto)):
+                scope.convert(operator)
+                for output in read.intersection(proto.output):
+                    require(output in scope.values, f"its output {output!r} is not supported")
+            elif objections := scope.objections(operator):
+                raise UnsupportedError(*objections)
+        except UnsupportedError as problem:
+            problems.append(rules.problem(f"node {position} {name!r} ({proto.op_type})", problem))
+            if rules.TOO_MANY_NODES in str(problem):
+                break
+        unknown.update(output for output in proto.output if output not in scope.values)
+        made = {node.output for node in operator.nodes}
+        for output in proto.output:
+            if (tensor := scope.values.get(output)) in made and tensor:
+                tensor.name, tensor.index = output, position
+                made.remove(tensor)
+        nodes += operator.nodes
+    absent = [info.name for info in model.graph.output if info.name not in scope.values]
+    if problems := problems or [
+        f"nothing computes the output {name!r}; export the model again" for name in absent
+    ]:
+        raise rules.refusal(path, problems)
+    return nodes

@@ -1,0 +1,11 @@
+"""The meaning of each supported TFLite operator. Int8 ones compute what TFLite Micro does, bit for bit."""
+
+from edgebuild.compiler.frontends.tflite.converters import (
+    elementwise,  # noqa: F401
+    layers,  # noqa: F401
+    layout,  # noqa: F401
+    sequences,  # noqa: F401
+)
+from edgebuild.compiler.frontends.tflite.converters.operator import converts
+
+CONVERTERS = converts.converters

@@ -1,0 +1,106 @@
+"""One TFLite operator, as its converter sees it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ai_edge_litert import schema_py_generated as schema
+
+from edgebuild.compiler.frontends.support import Registry, Rule
+from edgebuild.compiler.ir import rules
+from edgebuild.compiler.ir.formula import Formula
+from edgebuild.compiler.ir.graph import UNLIMITED, Array, Node, Tensor
+from edgebuild.compiler.ir.rules import require
+from edgebuild.compiler.ops.builder import Builder
+
+converts = Registry()
+
+
+def names_of(enumeration: type) -> dict[int, str]:
+    return {value: name for name, value in vars(enumeration).items() if not name.startswith("_")}
+
+
+CLAMPS = {"NONE": UNLIMITED, "RELU": (0.0, math.inf), "RELU_N1_TO_1": (-1.0, 1.0), "RELU6": (0.0, 6.0)}
+_ACTIVATION_NAMES = names_of(schema.ActivationFunctionType)
+_OPTION_NAMES = names_of(schema.BuiltinOptions)
+
+FLOAT_ONLY = Rule("it must be float32", "keep this layer in float", lambda op: op.input().dtype == "float32")
+FLOAT_OR_INT8 = Rule(
+    "it must be float32 or int8", "quantise to int8", lambda op: op.output.dtype in ("float32", "int8")
+)
+PLAIN_ACTIVATION = Rule(
+    "a fused activation must be a form of ReLU",
+    "make it a layer of its own",
+    lambda op: op.activation in CLAMPS,
+)
+
+
+class Operator(Builder):
+    def __init__(
+        self,
+        kind: str,
+        table: Any,
+        inputs: list[Tensor | None],
+        outputs: list[Tensor],
+        axes: Mapping[Tensor, int],
+    ) -> None:
+        """`outputs` are as the file declares them; `axes` says along which a tensor has its scales."""
+        super().__init__(outputs[0].name if outputs else "", kind.lower())
+        self.type, self._table, self.inputs, self.outputs, self.axes = kind, table, inputs, outputs, axes
+        self.states: dict[int, Tensor] = {}  # for an input that is state, its new value
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def is_int8(self) -> bool:
+        return self.input().dtype == "int8"
+
+    def has(self, position: int) -> bool:
+        return position < len(self.inputs) and self.inputs[position] is not None
+
+    def input(self, position: int = 0) -> Tensor:
+        tensor = self.inputs[position]
+        if tensor is None:
+            raise ValueError(f"{self.type} lacks input {position}")
+        return tensor
+
+    def all_inputs(self) -> list[Tensor]:
+        return [self.input(position) for position in range(len(self.inputs))]
+
+    def constant(self, position: int) -> Array:
+        return self.input(position).value
+
+    def get(self, option: str, default: Any = 0) -> Any:
+        """By its name in the schema, such as StrideH. A file may leave all options out."""
+        stored = self._table.BuiltinOptions()
+        if stored is None or not self._table.BuiltinOptionsType():
+            return default
+        options = getattr(schema, _OPTION_NAMES[self._table.BuiltinOptionsType()])()
+        options.Init(stored.Bytes, stored.Pos)
+        return getattr(options, option)()
+
+    @property
+    def activation(self) -> str:
+        return _ACTIVATION_NAMES[self.get("FusedActivationFunction")]
+
+    @property
+    def clamp(self) -> tuple[float, float]:
+        return CLAMPS[self.activation]
+
+    def node(
+        self, op: str, *inputs: Tensor, clamp: tuple[float, float] = UNLIMITED, **attributes: Any
+    ) -> Node:
+        """One that gives the declared output. It is not added yet."""
+        return Node(op, self.name, list(inputs or [self.input()]), replace(self.output), attributes, clamp)
+
+    def check_scales(self, *tensors: Tensor) -> None:
+        for tensor in tensors:
+            require(tensor.dtype == "int8", f"{tensor.name!r} is {tensor.dtype}, not int8")
+            rules.check_activation(tensor)
+
+    def give(self, formula: Formula, macs: int = 0) -> Tensor:
+        result = replace(self.output, shape=formula.shape)
+        return self.add(formula.node(self.kind, self.name, result, macs))

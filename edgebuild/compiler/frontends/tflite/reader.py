@@ -1,0 +1,239 @@
+"""Reads a TFLite flatbuffer into the graph."""
+
+import functools
+import struct
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from edgebuild.compiler.frontends.tflite.converters import CONVERTERS
+from edgebuild.compiler.frontends.tflite.converters.operator import Operator, names_of
+from edgebuild.compiler.ir import fixedpoint, rules
+from edgebuild.compiler.ir.expr import load
+from edgebuild.compiler.ir.formula import Formula
+from edgebuild.compiler.ir.graph import Array, Graph, Node, Quantization, Tensor, needed_nodes
+from edgebuild.compiler.ir.rules import UnsupportedError, require
+from edgebuild.errors import InputError, first_line
+from edgebuild.units import format_shape
+
+# Operators that may have int8 weights and float activations.
+HYBRID = (
+    "BATCH_MATMUL",
+    "CONV_2D",
+    "DEPTHWISE_CONV_2D",
+    "FULLY_CONNECTED",
+    "SVDF",
+    "TRANSPOSE_CONV",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+)
+
+_OPERATOR_NAMES = names_of(schema.BuiltinOperator)
+_TYPE_NAMES = {code: name.lower() for code, name in names_of(schema.TensorType).items()}
+# What following a damaged offset ends in.
+_DAMAGE = (struct.error, IndexError, KeyError, ValueError, TypeError, AttributeError, ArithmeticError)
+
+
+def read_tflite(path: str, content: bytes) -> Graph:
+    if content[4:8] != b"TFL3":
+        raise InputError(f"{path}: not a TFLite model (it lacks the mark TFL3); export or copy it again")
+    try:
+        with np.errstate(all="ignore"):
+            return _Reader(path, content).graph()
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path}: the model is truncated or corrupt ({first_line(error, 100)}); export or copy it again"
+        ) from None
+
+
+def _vector(table: Any, field: str) -> Array:
+    return (
+        getattr(table, f"{field}AsNumpy")() if getattr(table, f"{field}Length")() else np.zeros(0, np.int32)
+    )
+
+
+def _text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")
+
+
+class _Reader:
+    def __init__(self, path: str, content: bytes) -> None:
+        self.path = path
+        self.content = content
+        self.model = schema.Model.GetRootAs(content, 0)
+        self.main = self.item(self.model, "Subgraphs", 0)
+        self.tensors: dict[int, Tensor] = {}
+        self.quantized_axes: dict[Tensor, int] = {}
+        self.unusable: dict[Tensor, str] = {}
+        self.states: dict[int, Tensor] = {}  # by their numbers in the file
+        self.written: set[Tensor] = set()
+        self.is_hybrid = False
+
+    def item(self, table: Any, field: str, index: int) -> Any:
+        count = getattr(table, f"{field}Length")()
+        if not 0 <= index < count <= len(self.content) // 4:
+            raise IndexError(f"entry {index} of {count} in {field}")
+        return getattr(table, field)(index)
+
+    def tensor(self, index: int) -> Tensor:
+        if index not in self.tensors:
+            self.tensors[index] = self.read_tensor(self.item(self.main, "Tensors", int(index)))
+            self.tensors[index].index = int(index)
+            if self.tensors[index].state is not None:
+                self.states[index] = self.tensors[index]
+        return self.tensors[index]
+
+    def read_tensor(self, table: Any) -> Tensor:
+        shape = _vector(table, "Shape")
+        if shape.size > 64:
+            raise ValueError(f"a tensor has {shape.size} dimensions")
+        tensor = Tensor(_text(table.Name()), tuple(shape.tolist()), _TYPE_NAMES[table.Type()])
+        if (parameters := table.Quantization()) and (scales := _vector(parameters, "Scale")).size:
+            zero_points = _vector(parameters, "ZeroPoint")
+            tensor.quantization = Quantization(
+                scales, zero_points if zero_points.size else np.zeros(1, np.int64)
+            )
+            self.quantized_axes[tensor] = parameters.QuantizedDimension()
+        buffer = self.item(self.model, "Buffers", table.Buffer())
+        if buffer.Offset() > 1:  # large models keep their data behind the flatbuffer
+            raw = np.frombuffer(self.content, np.uint8, buffer.Size(), buffer.Offset())
+        else:
+            raw = _vector(buffer, "Data")
+        if table.Sparsity():
+            self.unusable[tensor] = f"{tensor.name!r} is stored sparse; convert the model without sparsity"
+        elif tensor.dtype not in (*rules.DTYPES, "float16"):
+            self.unusable[tensor] = rules.wrong_type(tensor.name, tensor.dtype)
+        elif table.IsVariable():
+            tensor.state = len(self.states)
+        elif raw.size:
+            tensor.data = raw.view(tensor.dtype).reshape(tensor.shape)
+        return tensor
+
+    def numbers(self, table: Any, field: str) -> list[int]:
+        if getattr(table, f"{field}Length")() > rules.MAX_NODES:
+            raise ValueError(f"too many {field.lower()}")
+        return _vector(table, field).tolist()
+
+    def graph(self) -> Graph:
+        inputs = list(map(self.tensor, self.numbers(self.main, "Inputs")))
+        self.written.update(inputs)
+        if len(self.written) < len(inputs) or any(
+            each.data is not None or each.state is not None for each in inputs
+        ):
+            raise ValueError("an input is listed twice, or has a value")
+        nodes: list[Node] = []
+        problems: dict[Node, str] = {}
+        for position in range(self.main.OperatorsLength()):
+            table = self.item(self.main, "Operators", position)
+            if max(len(nodes), self.main.OperatorsLength()) > rules.MAX_NODES:
+                raise rules.refusal(self.path, [rules.TOO_MANY_NODES])
+            operator = self.operator(table)
+            try:
+                self.convert(operator, table)
+                nodes += operator.nodes
+            except UnsupportedError as error:
+                # A stand-in, so that only problems which an output depends on are reported.
+                for result in operator.outputs:
+                    nodes.append(
+                        Node("unsupported", operator.name, list(filter(None, operator.inputs)), result)
+                    )
+                    problems[nodes[-1]] = rules.problem(
+                        f"node {position} {operator.name!r} ({operator.type})", error
+                    )
+        outputs = list(map(self.tensor, self.numbers(self.main, "Outputs")))
+        nodes = needed_nodes([*nodes, *self.updates()], outputs)
+        if found := list(dict.fromkeys(problems[node] for node in nodes if node in problems)):
+            raise rules.refusal(self.path, found)
+        states = list(self.states.values())
+        _check_order([*inputs, *states], nodes, outputs)
+        return Graph("tflite", inputs, outputs, nodes, states=states, is_hybrid=self.is_hybrid)
+
+    def updates(self) -> list[Node]:
+        changed = [
+            (old, self.tensors[index]) for index, old in self.states.items() if self.tensors[index] is not old
+        ]
+        copies = [Formula.over(new.shape, functools.partial(load, new)) for _, new in changed]
+        return [
+            copy.node("keep", old.name, replace(old, index=None))
+            for copy, (old, _) in zip(copies, changed, strict=True)
+        ]
+
+    def operator(self, table: Any) -> Operator:
+        code = self.item(self.model, "OperatorCodes", table.OpcodeIndex())
+        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        is_custom = number == schema.BuiltinOperator.CUSTOM
+        kind = (
+            f"custom {_text(code.CustomCode())}"
+            if is_custom
+            else _OPERATOR_NAMES.get(number, f"operator {number}")
+        )
+        inputs = [self.tensor(index) if index >= 0 else None for index in self.numbers(table, "Inputs")]
+        outputs = list(map(self.tensor, self.numbers(table, "Outputs")))
+        return Operator(kind, table, inputs, outputs, self.quantized_axes)
+
+    def convert(self, operator: Operator, table: Any) -> None:
+        require(
+            operator.type != "custom ethos-u",
+            "the model was already compiled by Vela; use the one from before that",
+        )
+        require(operator.type in CONVERTERS, rules.NO_OPERATOR)
+        for tensor in filter(None, (*operator.inputs, *operator.outputs)):
+            require(tensor not in self.unusable, self.unusable.get(tensor, ""))
+            if tensor.data is None:
+                rules.check_tensor(tensor)
+        if operator.type in HYBRID and operator.output.dtype == "float32":
+            operator.inputs = [each and self.in_float(each) for each in operator.inputs]
+        converter = CONVERTERS[operator.type]
+        if objections := converter.objections(operator):
+            raise UnsupportedError(*objections)
+        results = converter.function(operator)
+        for declared, result in zip(
+            operator.outputs, results if isinstance(results, list) else [results], strict=True
+        ):
+            self.adopt(operator, declared, result)
+        for position, value in operator.states.items():
+            value.quantization = operator.input(position).quantization
+            self.tensors[self.numbers(table, "Inputs")[position]] = value
+
+    def in_float(self, tensor: Tensor) -> Tensor:
+        if tensor.dtype != "int8" or tensor.data is None:
+            return tensor
+        self.is_hybrid = True
+        return Tensor.constant(
+            tensor.name, fixedpoint.real_values(tensor, self.quantized_axes.get(tensor, 0))
+        )
+
+    def adopt(self, operator: Operator, declared: Tensor, result: Tensor) -> None:
+        """Makes `result` the tensor that the file declares."""
+        sizes = [[size for size in each.shape if size != 1] for each in (result, declared)]
+        require(
+            sizes[0] == sizes[1] and result.dtype == declared.dtype,
+            f"its output is {declared.dtype} {format_shape(declared.shape)} where its inputs give "
+            f"{result.dtype} {format_shape(result.shape)}",
+        )
+        if declared.data is not None or declared.state is not None or declared in self.written:
+            raise ValueError(f"{declared.name!r} is written twice")
+        is_new = any(node.output is result for node in operator.nodes) and result not in self.written
+        if not is_new or result.shape != declared.shape:
+            result = operator.reshape(result, declared.shape)
+        result.name, result.index, result.quantization = declared.name, declared.index, declared.quantization
+        assert declared.index is not None
+        self.tensors[declared.index] = result
+        self.written.add(result)
+
+
+def _check_order(inputs: list[Tensor], nodes: list[Node], outputs: list[Tensor]) -> None:
+    known = set(inputs)
+
+    def check_known(tensors: list[Tensor]) -> None:
+        for tensor in tensors:
+            if tensor.data is None and tensor not in known:
+                raise ValueError(f"nothing computes {tensor.name!r}")
+
+    for node in nodes:
+        check_known(node.inputs)
+        if node.output in known or node.output.data is not None:
+            raise ValueError(f"{node.output.name!r} is written twice")
+        known.add(node.output)
+    check_known(outputs)

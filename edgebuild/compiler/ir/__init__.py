@@ -1,0 +1,1 @@
+"""Types, the graph and expressions: what every other part of the compiler speaks in."""

@@ -1,0 +1,96 @@
+"""Computes a formula in numpy. Each counter gets an axis of its own."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from edgebuild.compiler.ir import fixedpoint
+from edgebuild.compiler.ir.expr import Expr, numpy_type
+from edgebuild.compiler.ir.formula import Formula
+from edgebuild.compiler.ir.graph import Array, Tensor
+
+_AT_ONCE = 2**21  # elements; a longer reduction goes in pieces
+
+
+def _divide(a: Array, b: Array) -> Array:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+_OPS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _divide,
+    "rem": np.fmod,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "left": np.left_shift,
+    "right": np.right_shift,
+    "less": np.less,
+    "at_most": np.less_equal,
+    "min": np.minimum,
+    "max": np.maximum,
+    "where": np.where,
+    "cast": np.asarray,
+    "erf": np.vectorize(math.erf, otypes=[float]),
+    "round": fixedpoint.round_away,
+    "high_product": fixedpoint.high_product,
+    "shift_rounding": lambda a, b: fixedpoint.shift_rounding(a.astype(np.int64), b),
+}
+_REDUCTIONS: dict[str, Any] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def evaluate(formula: Formula, values: Mapping[Tensor, Array]) -> Array:
+    """`values` has the inputs that are not constants. A result that only repeats values takes no memory."""
+    scope = _Scope(values, None, len(formula.index), math.prod(formula.shape))
+    for depth, each in enumerate(reversed(formula.index)):
+        if each.op == "counter":
+            scope.known[each] = _along(depth, 0, each.value)
+    with np.errstate(all="ignore"):
+        return np.broadcast_to(scope.value(formula.body), formula.shape)
+
+
+def _along(depth: int, start: int, stop: int) -> Array:
+    return np.arange(start, stop, dtype=np.int32).reshape(-1, *[1] * depth)
+
+
+class _Scope:
+    """Inside one reduction. What does not depend on its counter is computed outside, and once."""
+
+    def __init__(
+        self, tensors: Mapping[Tensor, Array], outer: "tuple[_Scope, Expr] | None", depth: int, size: int
+    ) -> None:
+        self._tensors, self._outer, self._depth, self._size = tensors, outer, depth, size
+        self.known: dict[Expr, Array] = {}
+
+    def value(self, expr: Expr) -> Array:
+        if self._outer and self._outer[1] not in expr.counters:
+            return self._outer[0].value(expr)
+        if expr not in self.known:
+            self.known[expr] = np.asarray(self._compute(expr)).astype(numpy_type(expr.dtype), copy=False)
+        return self.known[expr]
+
+    def _compute(self, expr: Expr) -> Any:
+        if expr.op == "constant":
+            return np.array(expr.value, numpy_type(expr.dtype))
+        if expr.op.startswith("reduce_"):
+            return self._reduce(_REDUCTIONS[expr.op.removeprefix("reduce_")], expr.value, expr.args[0])
+        args = tuple(map(self.value, expr.args))
+        if expr.op == "load":
+            tensor = expr.value
+            return (self._tensors[tensor] if tensor.data is None else tensor.data).reshape(tensor.shape)[args]
+        return (_OPS.get(expr.op) or getattr(np, expr.op))(*args)
+
+    def _reduce(self, function: Any, counter: Expr, body: Expr) -> Any:
+        step, total = max(1, _AT_ONCE // max(1, self._size)), None
+        for start in range(0, counter.value, step):
+            places = _along(self._depth, start, min(start + step, counter.value))
+            inner = _Scope(self._tensors, (self, counter), self._depth + 1, self._size * places.size)
+            inner.known[counter] = places
+            terms = np.broadcast_arrays(inner.value(body), places)[0]
+            part = function.reduce(terms, axis=0, dtype=terms.dtype)
+            total = part if total is None else function(total, part)
+        return total

@@ -1,0 +1,63 @@
+"""Reads a model file of either format into the graph."""
+
+from collections.abc import Mapping, Sequence
+
+from edgebuild.compiler.ir import rules
+from edgebuild.compiler.ir.graph import Graph, shapes_by_name
+from edgebuild.errors import InputError, suggest
+from edgebuild.files import StrPath, read_bytes
+
+_KERAS = "a Keras file; convert it to TFLite or ONNX"
+_NOT_MODELS = {
+    b"\x89HDF": _KERAS,
+    b"PK\x03\x04": "a ZIP archive; unpack it or, if PyTorch saved it, give it the ending .pt2 or .pt",
+}
+
+
+def read_model_file(path: StrPath) -> bytes:
+    content = read_bytes(path, rules.MAX_FILE_BYTES)
+    if not content:
+        raise InputError(f"{path}: the file is empty; export or copy the model again")
+    if content.removeprefix(b"\xef\xbb\xbf").startswith(b"version https://git-lfs"):
+        raise InputError(f"{path}: this is a Git LFS pointer, not the model; run `git lfs pull`")
+    return content
+
+
+def load_model(
+    path: StrPath, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+) -> Graph:
+    """`dims` gives symbolic dimensions their sizes; `shapes` gives whole input shapes by name or number."""
+    name = str(path)
+    suffix = name.rpartition(".")[2].lower()
+    content = read_model_file(path)
+    for start, description in _NOT_MODELS.items():
+        if content.startswith(start):
+            is_keras = b"model.weights.h5" in content[-4096:]
+            raise InputError(f"{name}: this is {_KERAS if is_keras else description}")
+    if suffix not in ("onnx", "tflite"):
+        raise InputError(f"{name}: a model's name must end in .onnx, .tflite, .pt2 or .pt")
+    if suffix == "onnx" and content[4:8] == b"TFL3":
+        raise InputError(f"{name}: this is a TFLite model; give it the ending .tflite")
+
+    # Each reader brings a large library with it, so only the one in use is imported.
+    if suffix == "tflite":
+        from edgebuild.compiler.frontends.tflite.reader import read_tflite
+
+        graph = read_tflite(name, content)
+        given = shapes_by_name(shapes or {}, [tensor.name for tensor in graph.inputs])
+        for tensor in graph.inputs:
+            if tuple(given.get(tensor.name, tensor.shape)) != tensor.shape:
+                raise InputError(
+                    f"{name}: the shapes of a TFLite model are fixed; remove `shapes` from the case"
+                )
+        if dims:
+            graph.warnings.append(f"{name}: `dims` has no effect on a TFLite model")
+    else:
+        from edgebuild.compiler.frontends.onnx.reader import read_onnx
+
+        graph = read_onnx(name, content, dims or {}, shapes or {})
+    names = [tensor.name for tensor in graph.inputs]
+    for key in sorted(set(shapes_by_name(shapes or {}, names)) - set(names)):
+        graph.warnings.append(f"{name}: `shapes` names {key!r}, which is no input; {suggest(key, names)}")
+    rules.check_interface(name, graph)
+    return graph

@@ -1,0 +1,131 @@
+"""Runs an ONNX model on ONNX Runtime, one thread, without its graph optimisations."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from edgebuild.compiler.frontends.onnx import rewrites as onnx_rewrites
+from edgebuild.compiler.ir.graph import Array
+
+Run = Callable[[Mapping[str, Array]], list[Array]]
+
+_OLDER_OPSETS = 6
+
+
+def options() -> Any:
+    chosen = onnxruntime.SessionOptions()
+    chosen.intra_op_num_threads = chosen.inter_op_num_threads = 1
+    chosen.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    chosen.log_severity_level = 3
+    return chosen
+
+
+def _prepared(source: str | onnx.ModelProto, outputs: Sequence[str]) -> onnx.ModelProto:
+    model = onnx.ModelProto()
+    model.CopyFrom(onnx.load(source, format="protobuf") if isinstance(source, str) else source)
+    onnx_rewrites.widen_halves(model)
+    if outputs:
+        del model.graph.output[:]
+        model.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+    return model
+
+
+def open_model(source: str | onnx.ModelProto, outputs: Sequence[str] = ()) -> Run:
+    """`outputs` names values to return in place of the model's outputs."""
+    model = _prepared(source, outputs)
+    if (
+        any(node.op_type in onnx_rewrites.QUANTIZED_OPERATORS for node in model.graph.node)
+        and _products_saturate()
+    ):
+        model = expanded(model)
+    session = first_accepted(model, options())[1]
+    empty = {
+        each.name: np.zeros(each.shape, each.type.removeprefix("tensor(")[:-1].replace("float", "float32"))
+        for each in session.get_inputs()
+        if 0 in each.shape
+    }
+    return lambda feeds: session.run(None, {**empty, **feeds})
+
+
+def open_in_python(path: str, outputs: Sequence[str] = ()) -> Run:
+    """On the onnx package's own evaluator."""
+    from onnx.reference import ReferenceEvaluator
+
+    evaluator = ReferenceEvaluator(_prepared(path, outputs))
+
+    def run(feeds: Mapping[str, Array]) -> list[Array]:
+        with np.errstate(all="ignore"):
+            return list(map(np.asarray, evaluator.run(None, dict(feeds))))
+
+    return run
+
+
+def first_accepted(model: onnx.ModelProto, chosen: Any) -> tuple[onnx.ModelProto, Any]:
+    """The model in a version that ONNX Runtime takes, and its session."""
+    errors, refusals = onnxruntime.capi.onnxruntime_pybind11_state, []
+    for version in _ever_older(model):
+        try:
+            return version, onnxruntime.InferenceSession(
+                version.SerializeToString(), chosen, ["CPUExecutionProvider"]
+            )
+        except (errors.Fail, errors.InvalidArgument) as error:
+            refusals.append(error)
+    raise refusals[0]
+
+
+def _ever_older(model: onnx.ModelProto) -> Iterator[onnx.ModelProto]:
+    """The model, and then its conversions to the last few opsets before its own.
+
+    The onnx package stamps new models with versions that ONNX Runtime admits only months later.
+    """
+    yield model
+    import onnx.version_converter
+
+    opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+    for version in range(opset, max(opset - _OLDER_OPSETS, 0), -1):
+        try:
+            older = onnx.version_converter.convert_version(model, version)
+        except (RuntimeError, onnx.version_converter.ConvertError):
+            return
+        older.functions.extend(model.functions if not older.functions else ())
+        needed = helper.find_min_ir_version_for(older.opset_import, ignore_unknown=True)
+        older.ir_version = min(older.ir_version, max(needed, 8))  # the first with functions
+        yield older
+
+
+def expanded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With each quantised operator written out in float ones."""
+    nodes = [
+        each
+        for node in model.graph.node
+        for each in (
+            onnx_rewrites.expand_quantized(node)
+            if node.op_type in onnx_rewrites.QUANTIZED_OPERATORS
+            else [node]
+        )
+    ]
+    copies = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
+    del model.graph.node[:]
+    model.graph.node.extend(copies)
+    return model
+
+
+@functools.cache
+def _products_saturate() -> bool:
+    """On x86 without VNNI, ONNX Runtime adds pairs of int8 products in 16 bits, and is then no reference."""
+    weights = numpy_helper.from_array(np.full((64, 16), 127, np.int8), "w")
+    x, y = (
+        helper.make_tensor_value_info("x", onnx.TensorProto.UINT8, [4, 64]),
+        helper.make_empty_tensor_value_info("y"),
+    )
+    graph = helper.make_graph(
+        [helper.make_node("MatMulInteger", ["x", "w"], ["y"])], "probe", [x], [y], [weights]
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
+    (sums,) = first_accepted(model, options())[1].run(None, {"x": np.full((4, 64), 255, np.uint8)})
+    return bool((sums != 64 * 255 * 127).any())

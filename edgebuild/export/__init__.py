@@ -1,0 +1,1 @@
+"""Takes a model's C into the user's own build."""

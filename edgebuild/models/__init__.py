@@ -1,1 +1,0 @@
-"""The graph, its readers, sample data and the reference runtimes."""

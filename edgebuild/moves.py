@@ -1,0 +1,121 @@
+"""Keeps the modules of earlier releases importable under their old names."""
+
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+# From an old name to the new one, or to several where a module was split. All are below `edgebuild`.
+MOVES: dict[str, str | tuple[str, ...]] = {
+    "boards.export": "export.sources",
+    "codegen": "compiler.codegen",
+    "codegen.arena": "compiler.codegen.arena",
+    "codegen.cores": "targets.cores",
+    "codegen.ctext": "compiler.codegen.ctext",
+    "codegen.float32": "compiler.codegen.kernels.float32",
+    "codegen.float32.expressions": "compiler.codegen.kernels.float32.expressions",
+    "codegen.float32.kernels": "compiler.codegen.kernels.float32.kernels",
+    "codegen.float32.llvm": "compiler.codegen.kernels.float32.llvm",
+    "codegen.float32.lowering": "compiler.codegen.kernels.float32.lowering",
+    "codegen.float32.vectors": "compiler.codegen.kernels.float32.vectors",
+    "codegen.formulas": "compiler.codegen.kernels.formula",
+    "codegen.fusion": "compiler.passes.fusion",
+    "codegen.int8": "compiler.codegen.kernels.int8",
+    "codegen.int8.conv": "compiler.codegen.kernels.int8.conv",
+    "codegen.int8.depthwise": "compiler.codegen.kernels.int8.depthwise",
+    "codegen.int8.kernels": "compiler.codegen.kernels.int8.kernels",
+    "codegen.int8.layer": "compiler.codegen.kernels.int8.layer",
+    "codegen.int8.rescale": "compiler.codegen.kernels.int8.rescale",
+    "codegen.kernel": "compiler.codegen.kernel",
+    "codegen.layers": "compiler.codegen.layers",
+    "codegen.program": "compiler.codegen.program",
+    "engine.worker": "engine.workers.worker",
+    "models": "compiler",
+    "models.builder": "compiler.ops.builder",
+    "models.channels_last": "compiler.passes.layout",
+    "models.data": "compiler.reference.probes",
+    "models.description": "compiler.description",
+    "models.divergence": "compiler.reference.divergence",
+    "models.fixedpoint": "compiler.ir.fixedpoint",
+    "models.formulas": "compiler.ir",
+    "models.formulas.definitions": "compiler.ops.definitions",
+    "models.formulas.evaluation": "compiler.ir.evaluation",
+    "models.formulas.expr": "compiler.ir.expr",
+    "models.formulas.formula": "compiler.ir.formula",
+    "models.formulas.quantized": "compiler.ops.integers",
+    "models.graph": "compiler.ir.graph",
+    "models.interpreter": "compiler.ir.interpreter",
+    "models.layerwise": "compiler.reference.layerwise",
+    "models.load": "compiler.load",
+    "models.lookups": "compiler.passes.lookups",
+    "models.onnx_external": "compiler.frontends.onnx.external",
+    "models.onnx_nodes": "compiler.frontends.onnx.nodes",
+    "models.onnx_ops": "compiler.frontends.onnx.converters",
+    "models.onnx_ops.control": "compiler.frontends.onnx.converters.control",
+    "models.onnx_ops.elementwise": "compiler.frontends.onnx.converters.elementwise",
+    "models.onnx_ops.indexing": "compiler.frontends.onnx.converters.indexing",
+    "models.onnx_ops.layers": "compiler.frontends.onnx.converters.layers",
+    "models.onnx_ops.layout": "compiler.frontends.onnx.converters.layout",
+    "models.onnx_ops.operator": "compiler.frontends.onnx.converters.operator",
+    "models.onnx_ops.quantized": "compiler.frontends.onnx.converters.quantized",
+    "models.onnx_ops.recurrent": "compiler.frontends.onnx.converters.recurrent",
+    "models.onnx_ops.reductions": "compiler.frontends.onnx.converters.reductions",
+    "models.onnx_ops.sampling": "compiler.frontends.onnx.converters.sampling",
+    "models.onnx_ops.signals": "compiler.frontends.onnx.converters.signals",
+    "models.onnx_reader": "compiler.frontends.onnx.reader",
+    "models.onnx_rewrites": "compiler.frontends.onnx.rewrites",
+    "models.onnx_session": "compiler.reference.onnx_session",
+    "models.patterns": "compiler.ops.patterns",
+    "models.pytorch": "compiler.frontends.pytorch",
+    "models.qdq": "compiler.passes.integers",
+    "models.rules": "compiler.ir.rules",
+    "models.runtimes": "compiler.reference.runtimes",
+    "models.samples": "compiler.reference.samples",
+    "models.support": "compiler.frontends.support",
+    "models.tflite_builder": "compiler.frontends.tflite.builder",
+    "models.tflite_hybrid": "compiler.reference.tflite_hybrid",
+    "models.tflite_ops": "compiler.frontends.tflite.converters",
+    "models.tflite_ops.elementwise": "compiler.frontends.tflite.converters.elementwise",
+    "models.tflite_ops.layers": "compiler.frontends.tflite.converters.layers",
+    "models.tflite_ops.layout": "compiler.frontends.tflite.converters.layout",
+    "models.tflite_ops.operator": "compiler.frontends.tflite.converters.operator",
+    "models.tflite_ops.sequences": "compiler.frontends.tflite.converters.sequences",
+    "models.tflite_ops.tables": "compiler.frontends.tflite.converters.tables",
+    "models.tflite_reader": "compiler.frontends.tflite.reader",
+    "project.compilers": "targets.compilers",
+    "project.metis_names": "profiles.metis_names",
+    "project.platforms": "targets.platforms",
+    "project.riot": "targets.riot",
+    "project.targets": "targets.boards",
+}
+
+
+def successors(old_name: str) -> list[str]:
+    """Returns the full names of the modules that took the place of one; none if it did not move."""
+    package, _, name = old_name.partition(".")
+    moved = MOVES.get(name, ()) if package == "edgebuild" else ()
+    return [f"edgebuild.{new}" for new in ([moved] if isinstance(moved, str) else moved)]
+
+
+class MovedModules:
+    """A finder and loader for `sys.meta_path`."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if not successors(name):
+            return None
+        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Leaves it to Python to make an empty module."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        """Puts the successor in the module's place, or fills the module from its successors."""
+        found = [importlib.import_module(name) for name in successors(module.__name__)]
+        if len(found) == 1 and not hasattr(found[0], "__path__"):
+            sys.modules[module.__name__] = found[0]
+            return
+        # An old package stays an object of its own, since Python will hang its old modules on it.
+        for successor in reversed(found):
+            for name, value in vars(successor).items():
+                if not name.startswith("__") and not isinstance(value, ModuleType):
+                    setattr(module, name, value)

@@ -1,0 +1,1 @@
+"""Cores, boards, platforms and RIOT: what code is built for."""

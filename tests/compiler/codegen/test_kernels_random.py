@@ -1,0 +1,108 @@
+"""Seeded random layers and graphs on every core, against TFLite Micro, LiteRT and ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+from edgebuild.compiler.ir import interpreter
+from edgebuild.targets.boards import boards
+from edgebuild.targets.cores import CORES, GOALS
+from edgebuild.targets.platforms import host_can_run
+from tests.support.random_onnx import OnnxModel, chain_onnx, random_onnx, wide_onnx
+from tests.support.random_tflite import RandomModel, random_graph, random_layer
+from tests.support.toolchain import Subject, installed_platform
+
+# One core of each kind of int8 kernel, and every board.
+SANITIZED_CORES = [core for core in CORES if core != "cortex-m7"]
+BOARDS = list(boards())
+MACHINES = [
+    *(("host", {"cpu": cpu}) for cpu in ("x86-64", "x86-64-v3", "x86-64-v4")),
+    *((f"linux-{name}", {}) for name in ("x86_64", "arm64", "armv7", "riscv64")),
+    ("linux-riscv64", {"features": ["+m", "+a", "+f", "+d", "+c", "+v"]}),
+]
+
+
+def seeds(quick, long):
+    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(quick, long))]
+
+
+def goal(seed):
+    return ("speed", *GOALS)[seed % 4]
+
+
+@pytest.mark.parametrize("seed", seeds(28, 420))
+def test_int8_graph_on_a_board(tmp_path, seed):
+    result = Subject(tmp_path, random_graph(seed)).on_board(BOARDS[seed % len(BOARDS)], goal(seed))
+    assert result.verification["max_abs_error"] == 0
+
+
+@pytest.mark.parametrize("seed", seeds(33, 700))
+def test_int8_layer_overlapping_its_input(tmp_path, seed):
+    result = Subject(tmp_path, random_layer(seed)).on_board(BOARDS[seed % len(BOARDS)], goal(seed))
+    assert result.verification["max_abs_error"] == 0
+
+
+@pytest.mark.parametrize("seed", seeds(24, 300))
+def test_int8_graph_under_sanitizers(tmp_path, seed):
+    subject = Subject(tmp_path, random_graph(1000 + seed))
+    core = SANITIZED_CORES[seed % len(SANITIZED_CORES)]
+    assert subject.sanitized(core, goal(seed // len(SANITIZED_CORES)))["max_abs_error"] == 0
+
+
+@pytest.mark.parametrize("seed", seeds(40, 200))
+def test_integer_interpreter(tmp_path, seed):
+    subject = Subject(tmp_path, random_graph(2000 + seed))
+    for row in range(len(subject.samples)):
+        outputs = interpreter.run_graph(subject.graph, [array[row] for array in subject.samples.inputs])
+        for ours, theirs in zip(outputs, subject.samples.outputs, strict=True):
+            np.testing.assert_array_equal(ours, theirs[row])
+
+
+@pytest.mark.parametrize(
+    "make", [random_onnx, lambda seed: random_graph(seed, "float32")], ids=["onnx", "tflite"]
+)
+@pytest.mark.parametrize("seed", seeds(18, 200))
+def test_float_graph(tmp_path, seed, make):
+    subject = Subject(tmp_path, make(seed))
+    if seed % 3 == 0:
+        assert subject.compiled()["passed"]
+    elif seed % 3 == 1:
+        assert subject.sanitized("cortex-m4", goal(seed))["passed"]
+    else:
+        assert subject.on_board(BOARDS[seed % len(BOARDS)], goal(seed)).verification["passed"]
+
+
+@pytest.mark.parametrize("seed", seeds(24, 600))
+def test_float_graph_on_a_platform(tmp_path, seed):
+    platform, changes = MACHINES[seed % len(MACHINES)]
+    if platform == "host" and not host_can_run("x86_64", changes["cpu"]):
+        pytest.skip(f"this is no {changes['cpu']}")
+    content = random_graph(seed, "float32") if seed // len(MACHINES) % 3 == 2 else random_onnx(3000 + seed)
+    assert Subject(tmp_path, content).compiled(installed_platform(platform), **changes)["passed"]
+
+
+@pytest.mark.parametrize("seed", seeds(12, 300))
+def test_runs_of_elementwise_nodes(tmp_path, seed):
+    subject = Subject(tmp_path, chain_onnx(seed))
+    assert (subject.sanitized("cortex-m4", goal(seed)) if seed % 3 else subject.compiled())["passed"]
+
+
+def test_a_clamp_as_the_third_node_of_a_kernel(tmp_path):
+    model = OnnxModel()
+    squashed = model.op("Tanh", model.op("Gemm", model.input((2, 8)), model.weights(8, 8)))
+    assert Subject(tmp_path, model.serialize(model.op("Relu", squashed))).sanitized()["passed"]
+
+
+def test_an_activation_after_a_pool_of_one_element_sees_the_pooled_value(tmp_path):
+    model = RandomModel(0, "float32")
+    window = {"filterHeight": 1, "filterWidth": 1, "strideH": 1, "strideW": 1, "fusedActivationFunction": 1}
+    pooled = model.apply("MAX_POOL_2D", [model.input((1, 2, 2, 3))], model.value((1, 2, 2, 3)), **window)
+    assert Subject(tmp_path, model.serialize(pooled)).sanitized()["max_abs_error"] == 0
+
+
+@pytest.mark.parametrize("seed", seeds(24, 450))
+def test_graph_of_any_operators(tmp_path, seed):
+    subject = Subject(tmp_path, wide_onnx(seed))
+    if seed % 3 == 2:
+        assert subject.on_board(BOARDS[seed % len(BOARDS)]).verification["passed"]
+    else:
+        assert (subject.sanitized() if seed % 3 else subject.compiled())["passed"]

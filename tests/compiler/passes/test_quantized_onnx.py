@@ -1,0 +1,131 @@
+"""Models that ONNX Runtime's own tools quantised, in both forms."""
+
+import itertools
+import logging
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime import quantization as ort
+
+from edgebuild.compiler.codegen.program import generate
+from edgebuild.compiler.ir import interpreter
+from edgebuild.compiler.load import load_model
+from edgebuild.compiler.passes import integers as qdq
+from edgebuild.compiler.reference import onnx_session
+from edgebuild.compiler.reference.probes import seeded_inputs
+from edgebuild.errors import MismatchError
+from tests.support.random_onnx import OnnxModel, random_onnx
+from tests.support.toolchain import Subject
+
+INT8, UINT8 = ort.QuantType.QInt8, ort.QuantType.QUInt8
+FORMS = list(itertools.product(ort.QuantFormat, [(INT8, INT8), (UINT8, INT8), (UINT8, UINT8)], [False, True]))
+BOARDS = ("qemu-m4", "qemu-m55", "qemu-m3", "qemu-m0", "qemu-rv32")
+
+
+def mobile_net(seed=0):
+    """One of each layer that such networks have."""
+    m = OnnxModel(seed)
+
+    def conv(x, *shape, **attributes):
+        return m.op("Conv", x, m.weights(*shape), m.weights(shape[0]), **attributes)
+
+    x = m.op("Relu", conv(m.input([1, 3, 13, 12]), 8, 3, 3, 3, pads=[1] * 4, name="stem"))
+    y = m.op("LeakyRelu", conv(x, 8, 1, 3, 3, pads=[1] * 4, group=8, name="depthwise"))
+    gate = m.op("Sigmoid", conv(m.op("GlobalAveragePool", y), 8, 8, 1, 1))
+    x = m.op("MaxPool", m.op("Add", m.op("Mul", y, gate), x), kernel_shape=[2, 2], strides=[2, 2])
+    x = m.op("Concat", conv(x, 5, 8, 1, 1, name="pointwise"), conv(x, 6, 4, 1, 1, group=2), axis=1)
+    x = m.op("Flatten", m.op("AveragePool", x, kernel_shape=[3, 3], strides=[3, 3]))
+    x = m.op("Gemm", x, m.weights(9, 44), m.weights(9), transB=1, name="hidden")
+    model = m.proto(m.op("Softmax", m.op("MatMul", m.op("Relu", x), m.weights(9, 4), name="scores")))
+    return onnx.shape_inference.infer_shapes(model).SerializeToString()
+
+
+def by_onnx_runtime(folder, content, form, types, per_channel):
+    (source := folder / "float.onnx").write_bytes(content)
+    graph = load_model(source)
+    rows = zip(*seeded_inputs(graph, 20, 5), strict=True)
+
+    class Reader(ort.CalibrationDataReader):
+        def get_next(self):
+            row = next(rows, None)
+            return row and {tensor.name: values for tensor, values in zip(graph.inputs, row, strict=True)}
+
+    logging.disable(logging.WARNING)
+    options = {"activation_type": types[0], "weight_type": types[1], "per_channel": per_channel}
+    ort.quantize_static(source, folder / "int8.onnx", Reader(), form, **options)
+    logging.disable(logging.NOTSET)
+    return (folder / "int8.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("number", range(len(FORMS)))
+def test_every_form_is_integer_throughout_and_exact(tmp_path, number):
+    subject = Subject(tmp_path, by_onnx_runtime(tmp_path, mobile_net(number), *FORMS[number]), 6)
+    kernels = [call.group.anchor for call in generate(subject.graph, "m").calls]
+    assert all(node.output.dtype != "float32" for node in kernels[:-1])
+    by_name = {node.name.removesuffix("_quant"): node.op for node in kernels if node.op != "transpose"}
+    assert [by_name[name] for name in ("stem", "depthwise", "pointwise", "hidden")] == [
+        *["conv"] * 3,
+        "dense",
+    ]
+    assert [node.op for node in kernels].count("transpose") == 1
+    for verification in (subject.on_board(BOARDS[number % 5]).verification, subject.sanitized("cortex-m4")):
+        assert (verification["reference"], verification["max_abs_error"]) == (
+            "ONNX Runtime, layer by layer",
+            0,
+        )
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.long) for n in range(12, 240))]
+)
+def test_random_graphs(tmp_path, seed):
+    try:
+        content = by_onnx_runtime(tmp_path, random_onnx(5000 + seed), *FORMS[seed % len(FORMS)])
+        graph = load_model(tmp_path / "float.onnx")
+        feeds = {tensor.name: np.ones(tensor.shape, np.float32) for tensor in graph.inputs}
+        onnx_session.open_model(onnx.load_from_string(content))(feeds)
+    except Exception as error:
+        pytest.skip(f"ONNX Runtime cannot quantise this one: {error!s:.80}")
+    subject = Subject(tmp_path, content)
+    assert (subject.sanitized() if seed % 2 else subject.on_board(BOARDS[seed % 5]).verification)["passed"]
+
+
+@pytest.mark.parametrize("form", ort.QuantFormat)
+def test_mnist(tmp_path, shared, form):
+    model = onnx.version_converter.convert_version(onnx.load(shared / "models/mnist-8.onnx"), 13)
+    subject = Subject(
+        tmp_path, by_onnx_runtime(tmp_path, model.SerializeToString(), form, (UINT8, INT8), True)
+    )
+    assert subject.on_board("qemu-m4").verification["passed"] and subject.compiled()["passed"]
+
+
+def test_a_wrong_layer_of_ours_is_caught(tmp_path, monkeypatch):
+    content, rescale = by_onnx_runtime(tmp_path, mobile_net(), *FORMS[0]), interpreter._rescale
+    monkeypatch.setattr(interpreter, "_rescale", lambda node, sums: rescale(node, sums) + 2)
+    with pytest.raises(MismatchError, match=r"layer 'stem.*' differs from ONNX Runtime's"):
+        Subject(tmp_path, content)
+
+
+def test_where_onnx_runtimes_integer_products_saturate(tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_session, "_products_saturate", lambda: True)
+    content = by_onnx_runtime(tmp_path, mobile_net(), ort.QuantFormat.QOperator, (UINT8, INT8), True)
+    assert Subject(tmp_path, content).sanitized()["max_abs_error"] == 0
+
+
+def test_integer_inputs_and_outputs_and_ties(tmp_path):
+    m = OnnxModel()
+    half, zero = m.constant(0.5), m.constant(128, np.uint8)
+    m.inputs.append(onnx.helper.make_tensor_value_info("q", onnx.TensorProto.UINT8, [5]))
+    doubled = m.op("Mul", m.op("DequantizeLinear", "q", half, zero), m.constant(2))
+    model = m.proto(
+        m.op("QuantizeLinear", doubled, half, zero), m.op("QuantizeLinear", m.input([5]), half, zero)
+    )
+    for info in model.graph.output:
+        info.type.tensor_type.elem_type = onnx.TensorProto.UINT8
+    subject = Subject(tmp_path, model.SerializeToString())
+    assert qdq.float_layers(subject.graph) == []
+    inputs = [np.uint8([[0, 127, 128, 130, 255]]), np.float32([[0.25, 0.75, -0.25, -0.75, 1e9]])]
+    subject.samples.inputs = inputs
+    subject.samples.outputs = [np.uint8([[0, 126, 128, 132, 255]]), np.uint8([[128, 130, 128, 126, 255]])]
+    assert subject.sanitized()["max_abs_error"] == 0

@@ -1,0 +1,118 @@
+"""Binaries from LLVM: for other processors, and loaded into Python."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+from elftools.elf.elffile import ELFFile
+
+import edgebuild
+from edgebuild.compiler.passes.layout import channels_last
+from edgebuild.errors import InputError
+from tests.support.project import REPOSITORY
+from tests.support.random_onnx import OnnxModel, small_onnx
+from tests.support.random_tflite import RandomModel
+from tests.support.toolchain import Subject, installed_platform
+
+DIGITS = REPOSITORY / "cases/digits"
+
+
+def test_arm64_is_verified_under_qemu_and_says_so_when_it_is_not(project):
+    installed_platform("linux-arm64")
+    project.write("edgebuild.yml", "platforms:\n  pi: {like: linux-arm64, cpu: cortex-a72, features: +crc}")
+    project.write("cases/defaults.yml", "platforms: [linux-arm64, pi]\nboards: []")
+    project.add_model("float", content=(DIGITS / "float/digits.onnx").read_bytes())
+    project.add_model("int", content=(DIGITS / "int8/digits.tflite").read_bytes())
+    path, project.env["PATH"] = project.env["PATH"], str(project.write("bare/nothing", "").parent)
+
+    result = project.doit(status=1)
+    assert "aarch64-linux-gnu-gcc" in result.reason("compile:int@pi")
+    assert "float  pi           not verified" in result.output and "install qemu-user" in result.output
+    assert project.json("build/compile/float/pi/compile.json")["verification"]["status"] == "not verified"
+
+    project.env["PATH"] = path
+    assert "not verified" not in project.doit().output
+    for case in ("float", "int"):
+        record = project.json(f"build/compile/{case}/pi/compile.json")
+        assert (record["cpu"], record["verification"]["samples"]) == ("cortex-a72", 8)
+        with open(project / f"build/compile/{case}/pi/{case}.o", "rb") as file:
+            image = ELFFile(file)
+            symbols = [
+                each
+                for each in image.get_section_by_name(".symtab").iter_symbols()
+                if each["st_info"]["bind"] == "STB_GLOBAL"
+            ]
+        assert image["e_machine"] == "EM_AARCH64"
+        assert {each.name for each in symbols} - {"expf", "memcpy", "memset"} == {
+            f"{case}_{function}" for function in ("run", "input_0", "output_0")
+        }
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [("cpu: cortex-a722", "did you mean 'cortex-a72"), ("features: +nene", "feature '+nene'")],
+)
+def test_what_llvm_does_not_know_is_refused(project, entry, message):
+    project.write("edgebuild.yml", f"platforms:\n  linux-arm64: {{{entry}}}")
+    project.add_model("a", "platforms: linux-arm64\nboards: []", small_onnx())
+    assert message in project.doit(status=1).reason("compile:a@linux-arm64")
+
+
+def test_a_partly_float_model(tmp_path):
+    model = RandomModel(0, "float32")
+    x = model.apply("LOGISTIC", [model.input((1, 9))], model.value((1, 9)))
+    subject = Subject(
+        tmp_path, model.serialize(model.apply("QUANTIZE", [x], model.value((1, 9), 1 / 256, -128, "int8")))
+    )
+    assert subject.compiled()["passed"] and subject.compiled(installed_platform("linux-arm64"))["passed"]
+
+
+def test_load(project):
+    folder, x = project / "build/compile/a/host", np.random.default_rng(0).random((1, 4), np.float32)
+    loaded = []
+    for seed in range(2):
+        project.add_model("a", "boards: []", small_onnx(seed))
+        project.doit()
+        loaded.append(edgebuild.load(folder))
+    for seed, model in enumerate(loaded):
+        (expected,) = onnxruntime.InferenceSession(small_onnx(seed)).run(None, {"x0": x})
+        for result in (model(x), model(x0=x[0].tolist()), model.run(x)[0]):
+            np.testing.assert_allclose(result, expected, atol=1e-6)
+    for call, message in [
+        (lambda: model(x.T), r"must be float32 \[1, 4\], found float32 \[4, 1\]"),
+        (lambda: model(x, x), "takes each of 'x0' once"),
+        (lambda: model(x1=x), "no input 'x1'"),
+        (lambda: edgebuild.load(project / "cases"), "missing or damaged"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            call()
+    moved = shutil.copytree(folder, project / "shipped")
+    script = (
+        "import sys, edgebuild; edgebuild.load(sys.argv[1])([1, 2, 3, 4]); sys.exit('tvm' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, moved], check=True)
+
+
+def test_a_channels_last_export_needs_no_transposes(tmp_path):
+    model = OnnxModel()
+    x = model.op("Transpose", model.input([1, 9, 9, 4]), perm=[0, 3, 1, 2])
+    y = model.op("Mul", model.op("Conv", x, model.weights(4, 4, 3, 3), pads=[1] * 4), model.weights(4, 1, 1))
+    y = model.op(
+        "MaxPool", model.op("Concat", model.op("Add", x, y), y, axis=1), kernel_shape=[3, 3], strides=[3, 3]
+    )
+    subject = Subject(
+        tmp_path, model.serialize(model.op("Gemm", model.op("Flatten", y), model.weights(72, 5)))
+    )
+    assert "transpose" not in [node.op for node in channels_last(subject.graph).nodes]
+    assert subject.compiled()["passed"]
+
+
+@pytest.mark.parametrize(("width", "filters"), [(17, 35), (29, 100), (7, 530)])
+def test_tiles_that_overlap_add_a_residual_once(tmp_path, width, filters):
+    model = OnnxModel()
+    x = model.op("Conv", model.input([1, 3, 5, width]), model.weights(filters, 3, 1, 1))
+    y = model.op("Conv", model.op("Relu", x), model.weights(filters, filters, 3, 3), pads=[1] * 4)
+    assert Subject(tmp_path, model.serialize(model.op("Add", x, y))).compiled()["passed"]
