@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.generated_code import figures
 from benchmarks.projects import DATA, DOIT, empty_project, timed, verdict
 from edgebuild.files import read_json
-from edgebuild.project.quantizing import METHODS
+from edgebuild.formats.calibration import METHODS
 from edgebuild.table import align
 
 BOARD = "qemu-m4"

@@ -82,11 +82,22 @@ MOVES: dict[str, str | tuple[str, ...]] = {
     "models.tflite_ops.sequences": "compiler.frontends.tflite.converters.sequences",
     "models.tflite_ops.tables": "compiler.frontends.tflite.converters.tables",
     "models.tflite_reader": "compiler.frontends.tflite.reader",
+    "project.budgets": "project.keys.budgets",
     "project.compilers": "targets.compilers",
+    "project.fleet": "project.keys.fleet",
     "project.metis_names": "profiles.metis_names",
+    "project.pipeedge_files": "formats.pipeedge_files",
+    "project.platform_keys": "project.keys.platforms",
     "project.platforms": "targets.platforms",
+    "project.quantizing": ("project.keys.quantizing", "formats.calibration"),
     "project.riot": "targets.riot",
+    "project.schema": "formats.schema",
+    "project.sharing": "project.keys.sharing",
+    "project.sima": "formats.sima",
+    "project.sima_case": "project.keys.sima_config",
+    "project.sources": ("project.keys.sources", "project.search", "datasets.folders"),
     "project.targets": "targets.boards",
+    "project.yamlfile": "formats.yamlfile",
 }
 
 

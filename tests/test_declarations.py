@@ -8,14 +8,14 @@ import pytest
 from edgebuild.engine.versions import PACKAGE, code_files
 from edgebuild.operators_page import page as operators_page
 from edgebuild.plan.stages import OUTSIDE, STAGES
-from edgebuild.project.budgets import LIMIT_KEYS
 from edgebuild.project.config import BOARD_KEYS, IOTLAB_KEYS
-from edgebuild.project.fleet import SCHEDULE_KEYS
-from edgebuild.project.platform_keys import PLATFORM_KEYS
-from edgebuild.project.quantizing import QUANTIZE_KEYS
+from edgebuild.project.keys.budgets import LIMIT_KEYS
+from edgebuild.project.keys.fleet import SCHEDULE_KEYS
+from edgebuild.project.keys.platforms import PLATFORM_KEYS
+from edgebuild.project.keys.quantizing import QUANTIZE_KEYS
+from edgebuild.project.keys.sharing import CACHE_KEYS, CLUSTER_KEYS
+from edgebuild.project.keys.sources import SOURCE_KEYS
 from edgebuild.project.settings import DEFAULTS_KEYS
-from edgebuild.project.sharing import CACHE_KEYS, CLUSTER_KEYS
-from edgebuild.project.sources import SOURCE_KEYS
 from edgebuild.targets.boards import boards
 from edgebuild.targets.compilers import PLACEHOLDERS
 from tests.support.project import REPOSITORY

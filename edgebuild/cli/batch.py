@@ -11,10 +11,10 @@ from typing import Any
 from edgebuild import locks
 from edgebuild.cli.driving import argument, run_doit
 from edgebuild.errors import InputError
+from edgebuild.formats.schema import Choice, Duration, Integer
 from edgebuild.plan import batch
 from edgebuild.project import layout, search
 from edgebuild.project.config import read_config
-from edgebuild.project.schema import Choice, Duration, Integer
 from edgebuild.scaffold import init_project
 
 _DODO = "from edgebuild.engine.loader import task_batch  # noqa: F401\n"

@@ -9,9 +9,9 @@ from typing import Any
 from edgebuild.cli.driving import argument
 from edgebuild.engine.cache import stores
 from edgebuild.errors import EdgebuildError, InputError
-from edgebuild.project import sharing
-from edgebuild.project.budgets import SIZE
 from edgebuild.project.config import read_config
+from edgebuild.project.keys import sharing
+from edgebuild.project.keys.budgets import SIZE
 from edgebuild.table import align
 from edgebuild.units import format_bytes
 

@@ -10,9 +10,10 @@ from typing import Any
 
 from edgebuild.errors import EdgebuildError, InputError
 from edgebuild.files import read_json
-from edgebuild.project import layout, sharing
-from edgebuild.project.schema import Type
-from edgebuild.project.yamlfile import Node
+from edgebuild.formats.schema import Type
+from edgebuild.formats.yamlfile import Node
+from edgebuild.project import layout
+from edgebuild.project.keys import sharing
 
 
 def argument(kind: Type) -> Callable[[str], Any]:

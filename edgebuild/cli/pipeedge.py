@@ -9,10 +9,10 @@ from typing import Any
 
 from edgebuild.cli.driving import argument
 from edgebuild.files import replace_users_file
+from edgebuild.formats import pipeedge_files
+from edgebuild.formats.schema import Number, Text
 from edgebuild.profiles import extend, pipeedge
-from edgebuild.project import pipeedge_files
-from edgebuild.project.fleet import SCHEDULE_KEYS
-from edgebuild.project.schema import Number, Text
+from edgebuild.project.keys.fleet import SCHEDULE_KEYS
 
 
 def declare(commands: Any) -> None:

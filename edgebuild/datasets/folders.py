@@ -13,9 +13,11 @@ from edgebuild.datasets.arrays import MAX_AT_ONCE, StoredArray
 from edgebuild.datasets.dataset import Dataset
 from edgebuild.errors import InputError, suggest
 from edgebuild.files import read_bytes
-from edgebuild.project.sources import IMAGES, LABELS_FILE, files_of
+from edgebuild.project.search import files_of
 from edgebuild.units import plural
 
+IMAGES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+LABELS_FILE = "y_labels.csv"
 _SUFFIXES = (".npy", ".bin", *IMAGES)
 
 

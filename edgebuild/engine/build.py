@@ -14,7 +14,7 @@ from edgebuild.engine.state import State
 from edgebuild.plan import Plan
 from edgebuild.plan.stages import STAGES
 from edgebuild.project import layout
-from edgebuild.project.sharing import CacheSettings, ClusterSettings
+from edgebuild.project.keys.sharing import CacheSettings, ClusterSettings
 from edgebuild.step import Step
 
 

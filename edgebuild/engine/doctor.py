@@ -9,7 +9,7 @@ from edgebuild.plan.stages import OUTSIDE
 from edgebuild.plan.targets import Targets
 from edgebuild.project import layout
 from edgebuild.project.config import read_config
-from edgebuild.project.sharing import is_url
+from edgebuild.project.keys.sharing import is_url
 from edgebuild.table import align
 from edgebuild.targets import riot
 

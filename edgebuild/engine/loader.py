@@ -16,11 +16,12 @@ from edgebuild.engine.garbage import collection_paused
 from edgebuild.engine.reporter import Reporter
 from edgebuild.engine.state import State
 from edgebuild.errors import EdgebuildError, suggest
+from edgebuild.formats.schema import Flag
 from edgebuild.plan import Plan, make_plan
 from edgebuild.plan.stages import STAGES
-from edgebuild.project import layout, sharing
+from edgebuild.project import layout
 from edgebuild.project.discovery import discover
-from edgebuild.project.schema import Flag
+from edgebuild.project.keys import sharing
 from edgebuild.project.settings import CASE_KEYS
 
 

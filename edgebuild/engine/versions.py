@@ -26,6 +26,7 @@ SHARED_CODE = (
     "tools.py",
     "units.py",
     "moves.py",
+    "formats",
     "project",
     "targets",
     "stages/model.py",

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from edgebuild.gate.figures import FIGURES, LAYER_FIGURES, Entry, show, show_change, show_difference
-from edgebuild.project.budgets import DEFAULT_ALLOWANCES
+from edgebuild.project.keys.budgets import DEFAULT_ALLOWANCES
 
 NAMED_LAYERS = 3
 

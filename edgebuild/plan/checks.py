@@ -7,8 +7,8 @@ from edgebuild.errors import InputError
 from edgebuild.gate import baseline
 from edgebuild.plan.stages import CHECK, CODEGEN, EVALUATE, make_step
 from edgebuild.project import layout
-from edgebuild.project.budgets import limits_for
 from edgebuild.project.discovery import Case
+from edgebuild.project.keys.budgets import limits_for
 from edgebuild.step import Step
 
 

@@ -8,7 +8,7 @@ from edgebuild.plan.stages import CONFIGURED_PROFILE, DEVICE_TYPES, LAYERS, METI
 from edgebuild.profiles import metis_names
 from edgebuild.project import layout
 from edgebuild.project.discovery import Case
-from edgebuild.project.fleet import Fleet
+from edgebuild.project.keys.fleet import Fleet
 from edgebuild.step import Stage, Step
 
 MERGE_TIMEOUT = 3600.0

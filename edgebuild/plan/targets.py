@@ -4,7 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 from edgebuild.project.config import Config
-from edgebuild.project.sources import files_of
+from edgebuild.project.search import files_of
 from edgebuild.targets import riot
 from edgebuild.targets.boards import board_of
 from edgebuild.targets.compilers import Installation, locate

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from edgebuild.files import replace_users_file
+from edgebuild.formats import pipeedge_files
 from edgebuild.locks import holding
 from edgebuild.profiles import pipeedge
 from edgebuild.profiles.pipeedge import Profile, RefusalError
-from edgebuild.project import pipeedge_files
 
 _CAPACITIES = {"mem_MB": ("memory", "-dtm"), "bw_Mbps": ("bandwidth", "-dtb")}
 

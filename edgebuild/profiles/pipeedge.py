@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 
 from edgebuild.errors import InputError
-from edgebuild.project import yamlfile
-from edgebuild.project.pipeedge_files import COUNT, MAX_FILE_BYTES
-from edgebuild.project.schema import Integer, Key, ListOf, Number, OrNothing, Record, Text
+from edgebuild.formats import yamlfile
+from edgebuild.formats.pipeedge_files import COUNT, MAX_FILE_BYTES
+from edgebuild.formats.schema import Integer, Key, ListOf, Number, OrNothing, Record, Text
 
 KNOWN_LAYER_COUNTS = {
     "bert-base-uncased": 48,

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from edgebuild.errors import InputError, suggest
-from edgebuild.project import yamlfile
-from edgebuild.project.fleet import Fleet, read_fleet
-from edgebuild.project.platform_keys import Platforms
-from edgebuild.project.schema import Duration, Flag, Integer, Key, MapOf, Record, Text, Type
-from edgebuild.project.sharing import CACHE_KEYS, CLUSTER_KEYS, CacheSettings, ClusterSettings, Service
-from edgebuild.project.yamlfile import Node
+from edgebuild.formats import yamlfile
+from edgebuild.formats.schema import Duration, Flag, Integer, Key, MapOf, Record, Text, Type
+from edgebuild.formats.yamlfile import Node
+from edgebuild.project.keys.fleet import Fleet, read_fleet
+from edgebuild.project.keys.platforms import Platforms
+from edgebuild.project.keys.sharing import CACHE_KEYS, CLUSTER_KEYS, CacheSettings, ClusterSettings, Service
 from edgebuild.targets import riot
 from edgebuild.targets.boards import boards
 from edgebuild.targets.platforms import built_in

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from edgebuild.errors import InputError, describe_os_error
-from edgebuild.project import budgets, layout, search, settings
+from edgebuild.project import layout, search, settings
 from edgebuild.project.config import Config, read_config
+from edgebuild.project.keys import budgets
 from edgebuild.project.settings import Settings
 
 _KINDS = re.compile(
@@ -177,7 +178,7 @@ class _Walk:
         own = folder.only("case")
         values = {**inherited, **(settings.read(own, self.case_keys) if own else {}), **self.forced}
         if "config" in values:
-            from edgebuild.project.sima_case import apply_config  # few projects need it
+            from edgebuild.project.keys.sima_config import apply_config  # few projects need it
 
             self.found.warnings += apply_config(values, folder.path, bool(folder.all("model")))
         if "name" not in values:

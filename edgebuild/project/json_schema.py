@@ -8,18 +8,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from edgebuild.project import (
-    budgets,
-    config,
-    fleet,
-    platform_keys,
-    quantizing,
-    schema,
-    settings,
-    sharing,
-    sources,
-)
-from edgebuild.project.schema import Key, ListOf, MapOf, Record, Text
+from edgebuild.formats import schema
+from edgebuild.formats.schema import Key, ListOf, MapOf, Record, Text
+from edgebuild.project import config, settings
+from edgebuild.project.keys import budgets, fleet, quantizing, sharing, sources
+from edgebuild.project.keys import platforms as platform_keys
 from edgebuild.targets.boards import boards
 from edgebuild.targets.platforms import built_in
 

@@ -1,4 +1,4 @@
-"""Finds a case's file by a pattern for its name, at any depth."""
+"""Finds a case's files at any depth: one by a pattern for its name, or all of a data set."""
 
 import contextlib
 import fnmatch
@@ -34,3 +34,20 @@ def find(folder: str, patterns: Sequence[str], what: str) -> str:
             return found[0]
         level = [entry.path for entry in entries if entry.is_dir()]
     raise InputError(f"{folder}: no {what}: {NOTHING} {patterns[0]}; add or rename the file")
+
+
+def files_of(path: str) -> list[str]:
+    """Returns the file itself, or those in the folder that are not hidden."""
+    if not os.path.isdir(path):
+        return [path]
+    found, seen = [], set()
+    for parent, folders, names in os.walk(path, followlinks=True):
+        is_new = (real := os.path.realpath(parent)) not in seen
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if is_new and _is_visible(name))
+        found += [os.path.join(parent, name) for name in sorted(names) if is_new and _is_visible(name)]
+    return found
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in ("__macosx", "thumbs.db", "desktop.ini")

@@ -6,12 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from edgebuild.project import yamlfile
-from edgebuild.project.budgets import Regression, Require
-from edgebuild.project.config import BoardName, Config
-from edgebuild.project.fleet import ScheduleOptions
-from edgebuild.project.quantizing import Quantize
-from edgebuild.project.schema import (
+from edgebuild.formats import yamlfile
+from edgebuild.formats.schema import (
     Choice,
     Duration,
     File,
@@ -25,7 +21,11 @@ from edgebuild.project.schema import (
     Record,
     Text,
 )
-from edgebuild.project.sources import Source
+from edgebuild.project.config import BoardName, Config
+from edgebuild.project.keys.budgets import Regression, Require
+from edgebuild.project.keys.fleet import ScheduleOptions
+from edgebuild.project.keys.quantizing import Quantize
+from edgebuild.project.keys.sources import Source
 
 MAX_FILE_BYTES = 1024**2
 MAX_NAME_LENGTH = 48

@@ -1,8 +1,7 @@
 """From a float ONNX model and samples to an int8 one in QDQ form."""
 
 from edgebuild.datasets import from_indexable, length_hinted
-from edgebuild.project.quantizing import Options
-from edgebuild.project.sima import (
+from edgebuild.formats.sima import (
     CalibrationConfig,
     CalibrationMethod,
     CompressionConfig,
@@ -13,6 +12,7 @@ from edgebuild.project.sima import (
     read_configs,
     write_configs,
 )
+from edgebuild.project.keys.quantizing import Options
 from edgebuild.quantize.dump import dump_network, load_network
 from edgebuild.quantize.quantizer import Quantized, quantize
 

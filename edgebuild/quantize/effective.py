@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from edgebuild.compiler.ir.graph import Graph
-from edgebuild.project.quantizing import Options
-from edgebuild.project.sima import Configs, ModelConfig
+from edgebuild.formats.sima import Configs, ModelConfig
+from edgebuild.project.keys.quantizing import Options
 
 
 def effective_configs(

@@ -22,7 +22,8 @@ from edgebuild.compiler.reference import onnx_session
 from edgebuild.datasets import open_dataset
 from edgebuild.errors import InputError, first_line
 from edgebuild.files import StrPath
-from edgebuild.project.quantizing import METHODS, Options
+from edgebuild.formats.calibration import METHODS
+from edgebuild.project.keys.quantizing import Options
 from edgebuild.quantize import prepare
 from edgebuild.quantize.ranges import Observer, Range
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from edgebuild.compiler.ir.graph import Array
-from edgebuild.project.quantizing import Options
+from edgebuild.project.keys.quantizing import Options
 
 Range = tuple[float, float]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from edgebuild.errors import InputError, suggest
 from edgebuild.files import read_json, write_json
+from edgebuild.formats import pipeedge_files
 from edgebuild.profiles import metis as metis_files
 from edgebuild.profiles import metis_names, pipeedge
-from edgebuild.project import pipeedge_files
 from edgebuild.step import Job
 
 

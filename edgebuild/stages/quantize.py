@@ -15,8 +15,8 @@ from edgebuild.compiler.passes import integers as qdq
 from edgebuild.datasets import open_dataset
 from edgebuild.errors import InputError
 from edgebuild.files import write_json
-from edgebuild.project.quantizing import Options
-from edgebuild.project.sima import Configs, ModelConfig, read_configs, write_configs
+from edgebuild.formats.sima import Configs, ModelConfig, read_configs, write_configs
+from edgebuild.project.keys.quantizing import Options
 from edgebuild.quantize import dump_network, effective, prepare, quality, quantizer
 from edgebuild.stages.model import read_model
 from edgebuild.step import Job

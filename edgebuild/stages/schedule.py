@@ -5,8 +5,8 @@ from typing import Any
 
 from edgebuild.errors import InputError
 from edgebuild.files import read_json, write_json
+from edgebuild.formats import pipeedge_files
 from edgebuild.profiles.pipeedge import Profile, emulated_types
-from edgebuild.project import pipeedge_files
 from edgebuild.scheduling import result
 from edgebuild.scheduling.request import Catalogue, Request
 from edgebuild.step import Job

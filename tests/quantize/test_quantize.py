@@ -13,7 +13,8 @@ import yaml
 from edgebuild import quantize as library
 from edgebuild.compiler.passes import integers as qdq
 from edgebuild.errors import InputError
-from edgebuild.project.quantizing import METHODS, Options
+from edgebuild.formats.calibration import METHODS
+from edgebuild.project.keys.quantizing import Options
 from edgebuild.quantize.ranges import Observer
 from tests.compiler.passes.test_quantized_onnx import mobile_net
 from tests.support.project import REPOSITORY, small_tflite

@@ -25,7 +25,7 @@ from edgebuild.engine.inbox import Inbox
 from edgebuild.engine.staleness import Record
 from edgebuild.engine.work import Work
 from edgebuild.engine.workers.worker import Answer, forget_kept_files
-from edgebuild.project.sharing import CacheSettings, is_url
+from edgebuild.project.keys.sharing import CacheSettings, is_url
 from edgebuild.step import Step
 
 MAX_LISTS = 8  # under one key, as for that many versions of RIOT

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from edgebuild.errors import describe_os_error, first_line
 from edgebuild.files import copy_file
-from edgebuild.project.sharing import CacheSettings, is_url
+from edgebuild.project.keys.sharing import CacheSettings, is_url
 
 FORMAT = 1
 TOP = f"edgebuild-{FORMAT}"  # another format gets another folder, so that both can share a location

@@ -21,7 +21,7 @@ from edgebuild.engine.inbox import Inbox
 from edgebuild.engine.work import Work
 from edgebuild.engine.workers.worker import Answer
 from edgebuild.errors import EdgebuildError, describe_os_error, first_line
-from edgebuild.project.sharing import ClusterSettings
+from edgebuild.project.keys.sharing import ClusterSettings
 
 if TYPE_CHECKING:
     from edgebuild.engine.cluster.link import Link

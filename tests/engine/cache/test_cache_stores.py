@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 from edgebuild.engine.cache import entry, stores
-from edgebuild.project.sharing import CacheSettings
+from edgebuild.project.keys.sharing import CacheSettings
 from tests.support.services import HOST, S3, free_ports, s3_variables
 
 ALL = {"layers:a", "layers:b", "models", "device_types"}

@@ -10,10 +10,10 @@ from typing import Any
 import yaml
 
 from edgebuild.files import StrPath, replace_users_file
-from edgebuild.project import yamlfile
-from edgebuild.project.quantizing import BINS, METHODS, Percentile
-from edgebuild.project.schema import Flag, Integer, Key, ListOf, OrNothing, Record, Text, Type
-from edgebuild.project.yamlfile import Node
+from edgebuild.formats import yamlfile
+from edgebuild.formats.calibration import BINS, METHODS, Percentile
+from edgebuild.formats.schema import Flag, Integer, Key, ListOf, OrNothing, Record, Text, Type
+from edgebuild.formats.yamlfile import Node
 
 MAX_FILE_BYTES = 1024**2
 _MODEL, _OPTIMIZATION = "Model Configurations", "Optimization Configurations"

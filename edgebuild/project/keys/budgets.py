@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgebuild.errors import InputError, suggest
-from edgebuild.project.schema import Flag, Key, Record, Scalar, Type
-from edgebuild.project.yamlfile import Node
+from edgebuild.formats.schema import Flag, Key, Record, Scalar, Type
+from edgebuild.formats.yamlfile import Node
 
 
 @dataclass(frozen=True)

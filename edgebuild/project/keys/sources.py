@@ -1,14 +1,11 @@
 """Where a case's samples come from: a file or a folder, and how to read it."""
 
 import math
-import os
 from typing import Any
 
-from edgebuild.project.schema import Choice, File, Integer, Key, ListOf, Number, Record, Scalar, Text, Type
-from edgebuild.project.yamlfile import Node
+from edgebuild.formats.schema import Choice, File, Integer, Key, ListOf, Number, Record, Scalar, Text, Type
+from edgebuild.formats.yamlfile import Node
 
-IMAGES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-LABELS_FILE = "y_labels.csv"
 WAYS_TO_RESIZE = Choice("way to resize", ("stretch", "crop"))
 
 
@@ -79,20 +76,3 @@ class Source(Type):
         if isinstance(node.value, dict):
             return Record(SOURCE_KEYS).read(node, key)
         return {"path": SOURCE_KEYS["path"].type.read(node, key)}
-
-
-def files_of(path: str) -> list[str]:
-    """The file itself, or those in the folder that are not hidden."""
-    if not os.path.isdir(path):
-        return [path]
-    found, seen = [], set()
-    for parent, folders, names in os.walk(path, followlinks=True):
-        is_new = (real := os.path.realpath(parent)) not in seen
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if is_new and _is_visible(name))
-        found += [os.path.join(parent, name) for name in sorted(names) if is_new and _is_visible(name)]
-    return found
-
-
-def _is_visible(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in ("__macosx", "thumbs.db", "desktop.ini")

@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from edgebuild.errors import InputError
+from edgebuild.formats.sima import read_configs
 from edgebuild.project import settings
-from edgebuild.project.sima import read_configs
 
 
 def apply_config(values: dict[str, Any], folder: str, has_model: bool) -> list[str]:

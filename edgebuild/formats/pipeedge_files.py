@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from edgebuild.project import yamlfile
-from edgebuild.project.schema import Integer, Key, ListOf, MapOf, Number, OrNothing, Record, Text, Type
-from edgebuild.project.yamlfile import Node
+from edgebuild.formats import yamlfile
+from edgebuild.formats.schema import Integer, Key, ListOf, MapOf, Number, OrNothing, Record, Text, Type
+from edgebuild.formats.yamlfile import Node
 
 MAX_FILE_BYTES = 16 * 1024**2
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from edgebuild.errors import InputError
-from edgebuild.project.schema import Duration, Flag, Key, MapOf, Record, Scalar, Text, Type
-from edgebuild.project.yamlfile import Node
+from edgebuild.formats.schema import Duration, Flag, Key, MapOf, Record, Scalar, Text, Type
+from edgebuild.formats.yamlfile import Node
 
 CACHE_VARIABLE = "EDGEBUILD_CACHE"
 READ_ONLY_VARIABLE = "EDGEBUILD_CACHE_READ_ONLY"

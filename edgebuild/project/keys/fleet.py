@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from edgebuild.errors import InputError, suggest
-from edgebuild.project import pipeedge_files
-from edgebuild.project.schema import Duration, File, Flag, Integer, Key, ListOf, MapOf, Record, Text, Type
-from edgebuild.project.yamlfile import Node
+from edgebuild.formats import pipeedge_files
+from edgebuild.formats.schema import Duration, File, Flag, Integer, Key, ListOf, MapOf, Record, Text, Type
+from edgebuild.formats.yamlfile import Node
 from edgebuild.targets.boards import boards
 
 ASSUMED_MBPS = 1000

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgebuild.errors import InputError
-from edgebuild.project.schema import Choice, Flag, Integer, Key, ListOf, Number, Record, Text, Type
-from edgebuild.project.sources import Source
-from edgebuild.project.yamlfile import Node
-
-METHODS = ("mse", "min_max", "moving_average", "entropy", "percentile")
+from edgebuild.formats.calibration import BINS, METHODS, Percentile
+from edgebuild.formats.schema import Choice, Flag, Integer, Key, ListOf, Record, Text, Type
+from edgebuild.formats.yamlfile import Node
+from edgebuild.project.keys.sources import Source
 
 
 @dataclass(frozen=True)
@@ -21,16 +20,6 @@ class Options:
     keep_float: tuple[str, ...] = ()
 
 
-class Percentile(Number):
-    expected = "a number above 50 and at most 100"
-
-    def parse(self, text: str) -> float:
-        if not 50 < (value := super().parse(text.removesuffix("%").strip())) <= 100:
-            raise ValueError(text)
-        return value
-
-
-BINS = Integer(256, 2**16)
 _AFFIX = Text(r"[A-Za-z0-9_.-]{0,48}", "up to 48 letters, digits, `_`, `.` or `-`")
 QUANTIZE_KEYS = {
     "calibration": Key(Source(), "Samples that are typical of the model's inputs"),

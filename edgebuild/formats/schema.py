@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgebuild.errors import InputError, suggest
-from edgebuild.project.yamlfile import Node
+from edgebuild.formats.yamlfile import Node
 from edgebuild.units import parse_seconds
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}(_[0-9]{3})*")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgebuild.errors import suggest
-from edgebuild.project.schema import Choice, Duration, File, Flag, Key, ListOf, MapOf, Record, Text, Type
-from edgebuild.project.yamlfile import Node
+from edgebuild.formats.schema import Choice, Duration, File, Flag, Key, ListOf, MapOf, Record, Text, Type
+from edgebuild.formats.yamlfile import Node
 from edgebuild.targets.compilers import PLACEHOLDERS
 from edgebuild.targets.platforms import built_in
 
