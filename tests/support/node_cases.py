@@ -112,14 +112,27 @@ def run_in_c(graph, feeds, folder, flags=("-O1",)):
     ]
 
 
-def check(case, folder, with_weights=False):
-    """None if the values are right, or the error if the model is refused. Raises if they are wrong."""
+def _load(case, folder, with_weights):
     model, feeds = prepared(case, with_weights)
     (path := folder / "model.onnx").write_bytes(model.SerializeToString())
+    return load_model(path), feeds
+
+
+def refusal(case, folder, with_weights):
+    """Only reads the model. Returns the error if it is refused, and else None."""
     try:
-        graph = load_model(path)
+        _load(case, folder, with_weights)
     except InputError as error:
-        return str(error).removeprefix(f"{path}: ")
+        return str(error)
+    return None
+
+
+def check(case, folder, with_weights=False):
+    """None if the values are right, or the error if the model is refused. Raises if they are wrong."""
+    try:
+        graph, feeds = _load(case, folder, with_weights)
+    except InputError as error:
+        return str(error)
     for actual, expected in zip(
         run_in_c(graph, feeds, folder), map(_array, case.data_sets[0][1]), strict=True
     ):

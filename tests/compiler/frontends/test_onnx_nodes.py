@@ -1,13 +1,17 @@
-"""ONNX's own node tests: each is right or refused, and none is wrong."""
+"""ONNX's own node tests: each is right, or is refused and on the list of those that are."""
 
 import re
 
+import onnx
 import pytest
 
 from tests.support import node_cases
+from tests.support.node_refusals import UNSORTED, Refusals
 from tests.support.project import REPOSITORY
 
-PARTS = 2
+PARTS = 2  # so that several processes can share the work
+LEAST_PASSED = 1598
+in_both_modes = pytest.mark.parametrize("with_weights", [False, True], ids=["as_is", "constant_weights"])
 
 
 def first_of_each_operator():
@@ -18,37 +22,46 @@ def first_of_each_operator():
     return list(chosen.values())
 
 
-def refusals(cases, folder, with_weights):
-    found = {}
+def run(cases, folder, with_weights):
+    outcomes = {}
     for case in cases:
         (place := folder / case.name).mkdir()  # a library is loaded only once from one path
         try:
-            found[case.name] = node_cases.check(case, place, with_weights)
+            outcomes[case.name] = node_cases.check(case, place, with_weights)
         except AssertionError as error:
             pytest.fail(f"{case.name}: {error}")
-    return {name: reason for name, reason in found.items() if reason}
+    Refusals().check(outcomes, with_weights)
 
 
-@pytest.mark.parametrize("part", range(2))
-def test_one_for_each_operator(tmp_path, part):
-    cases = first_of_each_operator()[part::2]
-    assert len(refusals(cases, tmp_path, with_weights=bool(part))) < 0.25 * len(cases)
+@in_both_modes
+def test_just_the_listed_ones_are_refused(tmp_path, with_weights):
+    """Reads every model and compiles none, which takes seconds where running them takes minutes."""
+    cases = node_cases.all_cases().values()
+    outcomes = {case.name: node_cases.refusal(case, tmp_path, with_weights) for case in cases}
+    Refusals().check(outcomes, with_weights)
 
 
-@pytest.mark.long
-def test_all_of_them_and_the_counts_in_the_docs(tmp_path):
-    cases = node_cases.all_cases()
-    refused = refusals(cases.values(), tmp_path, with_weights=False)
-    counted = [name for name, case in cases.items() if node_cases.is_counted(case)]
-    passed = sum(name not in refused for name in counted)
-    assert passed >= 0.9 * len(counted)
-    page = (REPOSITORY / "docs/models.md").read_text()
-    if f"onnx {node_cases.onnx.__version__}" in page:
-        assert re.search(f"{passed:,}\\s+of the\\s+{len(counted):,}", page)
+@in_both_modes
+def test_one_for_each_operator(tmp_path, with_weights):
+    run(first_of_each_operator()[int(with_weights) :: 2], tmp_path, with_weights)
 
 
 @pytest.mark.long
+@in_both_modes
 @pytest.mark.parametrize("part", range(PARTS))
-def test_all_of_them_with_constant_weights(tmp_path, part):
-    cases = list(node_cases.all_cases().values())[part::PARTS]
-    assert len(refusals(cases, tmp_path, with_weights=True)) < 0.3 * len(cases)
+def test_all_of_them(tmp_path, part, with_weights):
+    run(list(node_cases.all_cases().values())[part::PARTS], tmp_path, with_weights)
+
+
+def test_the_list_has_reasons_and_gives_the_counts_in_the_docs():
+    refusals, cases = Refusals(), node_cases.all_cases()
+    counted = {name for name, case in cases.items() if node_cases.is_counted(case)}
+    passed = len(counted - refusals.names(with_weights=False))
+    assert UNSORTED not in refusals.reasons()
+    assert passed >= 0.9 * len(counted)
+    if refusals.is_of_installed_onnx:
+        assert refusals.names(with_weights=False) | refusals.names(with_weights=True) <= cases.keys()
+        assert passed >= LEAST_PASSED
+        page = (REPOSITORY / "docs/models.md").read_text()
+        assert f"onnx {onnx.__version__}" in page
+        assert re.search(f"{passed:,}\\s+of the\\s+{len(counted):,}", page)
