@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 class Stage(NamedTuple):
     name: str
     function: str  # "module:name", imported only by a worker
-    libraries: tuple[str, ...]  # the subpackages of edgebuild whose code can change the result
     doc: str
     tolerant: bool = False  # runs with the inputs that are left when a task before it fails
     writes_more: bool = False  # than the declared outputs; every file in its folder is an output

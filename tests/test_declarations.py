@@ -2,12 +2,9 @@
 
 import re
 
-import grimp
 import pytest
 
-from edgebuild.engine.versions import PACKAGE, code_files
 from edgebuild.operators_page import page as operators_page
-from edgebuild.plan.stages import OUTSIDE, STAGES
 from edgebuild.project.config import BOARD_KEYS, IOTLAB_KEYS
 from edgebuild.project.keys.budgets import LIMIT_KEYS
 from edgebuild.project.keys.fleet import SCHEDULE_KEYS
@@ -19,20 +16,6 @@ from edgebuild.project.settings import DEFAULTS_KEYS
 from edgebuild.targets.boards import boards
 from edgebuild.targets.compilers import PLACEHOLDERS
 from tests.support.project import REPOSITORY
-
-
-@pytest.mark.parametrize("stage", [*STAGES, OUTSIDE], ids=lambda stage: stage.function)
-def test_a_stages_fingerprint_covers_all_that_it_imports(stage):
-    imported = grimp.build_graph("edgebuild", cache_dir=None).find_upstream_modules(
-        stage.function.partition(":")[0]
-    )
-    covered = {
-        "edgebuild"
-        + path.removeprefix(PACKAGE).removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        for path in code_files(stage)
-    }
-    assert imported
-    assert imported - covered == set()
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,14 @@ import hashlib
 import os
 import stat
 import time
+from collections.abc import Callable
 
 from edgebuild.engine.state import State
 from edgebuild.files import signature_of
 
 # Larger files are refused by every reader. They are judged by status alone, so that happens quickly.
 MAX_HASHED_BYTES = 2 * 1024**3
+_DIGITS = 32
 
 
 class Digests:
@@ -44,6 +46,26 @@ class Digests:
             self._known[path] = self._unsaved[path] = f"{current} {digest}"
         return digest
 
+    def derive(self, path: str, version: str, function: Callable[[bytes], str]) -> str:
+        """Returns `function` of a file's content, or "" if the file cannot be read.
+
+        The answer is remembered, one for each file, until the content or the function's `version` changes.
+        """
+        key = f"derived from {path}"
+        stamp, _, answer = self._known.get(key, "").partition(" ")
+        if stamp == f"{self.of(path)},{version}":
+            return answer
+        try:
+            with open(path, "rb") as file:
+                content = file.read()
+        except OSError:
+            return ""
+        answer = function(content)
+        digest = hashlib.sha256(content).hexdigest()[:_DIGITS]  # anew: the file may just have been written
+        if path.isprintable():
+            self._known[key] = self._unsaved[key] = f"{digest},{version} {answer}"
+        return answer
+
     def save(self) -> None:
         if self._unsaved and self._state:
             unsaved, self._unsaved = dict(self._unsaved), {}  # other threads may still add to it
@@ -53,10 +75,10 @@ class Digests:
 def _hash(path: str) -> str:
     if path.endswith("/"):
         names = sorted(name for name in os.listdir(path) if name[0] != "." and name[-1] != "~")
-        return hashlib.sha256(ascii(names).encode()).hexdigest()[:32]
+        return hashlib.sha256(ascii(names).encode()).hexdigest()[:_DIGITS]
     return content_digest(path)
 
 
 def content_digest(path: str) -> str:
     with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]

@@ -15,7 +15,7 @@ FORMAT = 1
 _TABLES = {
     "tasks": "what doit stores for a task that succeeded",
     "owned": "the files that a task wrote; outlives the task, so that `doit clean` can find them",
-    "digests": "a file's status and content digest",
+    "digests": "a file's status and content digest, and what was derived from the content",
 }
 # doit stores one of these last, for a success and for `doit ignore`.
 _LAST_KEYS = ("deps:", "ignore:")

@@ -4,49 +4,14 @@ import hashlib
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-import edgebuild
 from edgebuild import tools
+from edgebuild.engine.code import PACKAGE, Code
 from edgebuild.engine.digests import Digests
 from edgebuild.files import written_since
 from edgebuild.step import Stage
 from edgebuild.targets import riot
-
-PACKAGE = os.path.dirname(os.path.abspath(edgebuild.__file__))
-SHARED_CODE = (
-    "__init__.py",
-    "errors.py",
-    "files.py",
-    "locks.py",
-    "process.py",
-    "progress.py",
-    "step.py",
-    "table.py",
-    "tools.py",
-    "units.py",
-    "moves.py",
-    "formats",
-    "project",
-    "targets",
-    "stages/model.py",
-)
-
-
-def code_files(stage: Stage) -> Iterator[str]:
-    """The modules, C sources and templates that can change a stage's result."""
-    module = stage.function.partition(":")[0].removeprefix("edgebuild.").replace(".", "/") + ".py"
-    return _files((*SHARED_CODE, module, *stage.libraries))
-
-
-def _files(parts: Iterable[str]) -> Iterator[str]:
-    for part in parts:
-        path = os.path.join(PACKAGE, part)
-        if not os.path.isdir(path):
-            yield path
-        for folder, subfolders, names in os.walk(path):
-            subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
-            yield from (os.path.join(folder, name) for name in sorted(names) if not name.startswith("."))
 
 
 class Versions:
@@ -54,6 +19,7 @@ class Versions:
 
     def __init__(self, digests: Digests) -> None:
         self._digests = digests
+        self._code = Code(digests)
         self._tools: dict[str, str] = {}
         self._steps: dict[tuple[str, tuple[str, ...]], str] = {}
         self._codes: dict[str, str] = {}
@@ -84,16 +50,15 @@ class Versions:
         return self._holds
 
     def code(self, stage: Stage) -> str:
+        """Returns the fingerprint of the modules and data files that a stage's function uses."""
         if stage.function not in self._codes:
-            self._codes[stage.function] = short((stage.function, self._listing(code_files(stage))))
+            files = self._code.files_used_by(stage.function.partition(":")[0])
+            self._codes[stage.function] = short((stage.function, self._listing(files)))
         return self._codes[stage.function]
 
     def package(self) -> str:
-        """Of all of edgebuild's code, which is the same in a clone and once installed."""
-        parts = (
-            name for name in os.listdir(PACKAGE) if name not in ("samples", "__pycache__") and name[0] != "."
-        )
-        return short(self._listing(_files(sorted(parts))))
+        """Returns the fingerprint of all of edgebuild, which is the same in a clone and once installed."""
+        return short(self._listing(self._code.all_files()))
 
     def _digest(self, path: str) -> str | None:
         if path not in self._sources:
@@ -101,7 +66,7 @@ class Versions:
         return self._sources[path]
 
     def _listing(self, paths: Iterable[str]) -> list[tuple[str, str | None]]:
-        return [(path.removeprefix(PACKAGE), self._digest(path)) for path in paths]
+        return [(path, self._digest(PACKAGE + path)) for path in paths]
 
     def tool(self, name: str) -> str:
         if name not in self._tools:

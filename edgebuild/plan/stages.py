@@ -7,12 +7,11 @@ from edgebuild.project import layout
 from edgebuild.project.discovery import Case
 from edgebuild.step import Stage, Step
 
-CONVERT = Stage("convert", "edgebuild.stages.convert:run", ("compiler",), "Export each PyTorch model to ONNX")
-INSPECT = Stage("inspect", "edgebuild.stages.inspect:run", ("compiler",), "Read and describe each model")
+CONVERT = Stage("convert", "edgebuild.stages.convert:run", "Export each PyTorch model to ONNX")
+INSPECT = Stage("inspect", "edgebuild.stages.inspect:run", "Read and describe each model")
 QUANTIZE = Stage(
     "quantize",
     "edgebuild.stages.quantize:run",
-    ("compiler", "datasets", "quantize"),
     "Make each model that asks for it int8",
     shows="quantize.txt",
     quotes_paths=True,
@@ -20,41 +19,32 @@ QUANTIZE = Stage(
 REFERENCE = Stage(
     "reference",
     "edgebuild.stages.reference:run",
-    ("compiler", "datasets"),
     "Run each model on its reference runtime",
 )
 COMPILE = Stage(
     "compile",
     "edgebuild.stages.compile:run",
-    ("compiler", "platforms"),
     "Compile each model to a verified binary",
     explain="edgebuild.stages.compile:explain",
 )
 OUTSIDE = Stage(
     COMPILE.name,
     "edgebuild.stages.outside:run",
-    ("platforms", "compiler/frontends/onnx/external.py", "compiler/frontends/onnx/rewrites.py"),
     COMPILE.doc,
     writes_more=True,
 )
-CODEGEN = Stage("codegen", "edgebuild.stages.codegen:run", ("compiler",), "Generate C for each board")
-FIRMWARE = Stage(
-    "firmware", "edgebuild.stages.firmware:run", ("boards",), "Link the C into firmware", shows="memory.txt"
-)
+CODEGEN = Stage("codegen", "edgebuild.stages.codegen:run", "Generate C for each board")
+FIRMWARE = Stage("firmware", "edgebuild.stages.firmware:run", "Link the C into firmware", shows="memory.txt")
 EVALUATE = Stage(
     "evaluate",
     "edgebuild.stages.evaluate:run",
-    ("compiler", "boards", "gate"),
     "Run, verify and measure the firmware",
     explain="edgebuild.stages.operators:explain",
 )
-CHECK = Stage(
-    "check", "edgebuild.stages.check:run", ("gate",), "Judge the figures by budgets and the baseline"
-)
+CHECK = Stage("check", "edgebuild.stages.check:run", "Judge the figures by budgets and the baseline")
 OPERATORS = Stage(
     "operators",
     "edgebuild.stages.operators:run",
-    ("compiler", "boards", "stages/codegen.py"),
     "Measure each operator on each board; only when named",
     optional=True,
     shows="operators.txt",
@@ -63,7 +53,6 @@ OPERATORS = Stage(
 PROFILE = Stage(
     "profile",
     "edgebuild.stages.measure:run",
-    ("compiler", "boards", "platforms", "profiles", "stages/codegen.py"),
     "Measure each layer for a scheduler; only when named or configured",
     optional=True,
     shows="profile.txt",
@@ -72,35 +61,30 @@ CONFIGURED_PROFILE = PROFILE._replace(optional=False)
 METIS = Stage(
     "metis",
     "edgebuild.stages.profiles:metis",
-    ("profiles",),
     "Read each case's Metis profiles",
     quotes_paths=True,
 )
 LAYERS = Stage(
     "layers",
     "edgebuild.stages.profiles:layers",
-    ("profiles",),
     "Check each case's profiles",
     quotes_paths=True,
 )
 MODELS = Stage(
     "models",
     "edgebuild.stages.profiles:models",
-    ("profiles",),
     "Merge all profiles into build/models.yml",
     tolerant=True,
 )
 DEVICE_TYPES = Stage(
     "device_types",
     "edgebuild.stages.profiles:device_types",
-    ("profiles",),
     "Merge all profiles' times into build/device_types.yml",
     tolerant=True,
 )
 SCHEDULE = Stage(
     "schedule",
     "edgebuild.stages.schedule:run",
-    ("profiles", "scheduling"),
     "Split each model over the hosts",
     shows="schedule.txt",
 )

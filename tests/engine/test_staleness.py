@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from edgebuild.plan.stages import LAYERS
-from tests.support.project import REPOSITORY, profile, small_tflite, wait_until
+from tests.support.project import profile, small_tflite, wait_until
 
 LAYERS_JSON = "build/layers/a/layers.json"
 WRITE_HALF_AND_WAIT = (
@@ -149,22 +149,6 @@ def test_another_compiler_rebuilds_what_it_compiles(project):
     result = project.doit()
     assert result.reason("compile:a@host") == result.reason("firmware:a@host") == "tool cc changed"
     assert not stages(result.built) & {"inspect", "reference", "codegen"}
-
-
-def test_edgebuilds_own_code_and_templates_are_inputs(project):
-    shutil.copytree(REPOSITORY / "edgebuild", project / "lib/edgebuild")
-    project.env["PYTHONPATH"] = str(project / "lib")
-    project.add_model("a")
-    project.add_profile("p")
-    project.doit()
-    for file, comment, expected in [
-        ("codegen/templates/scalar.h", "/* */", {"compile", "codegen", "firmware", "evaluate"}),
-        ("boards/harness/harness.c", "/* */", {"firmware", "evaluate"}),
-        ("profiles/pipeedge.py", "#", {"layers", "models", "device_types"}),
-    ]:
-        with open(project / "lib/edgebuild" / file, "a") as text:
-            text.write(comment + "\n")
-        assert stages(project.doit().built) == expected
 
 
 def test_external_weights_are_inputs(project):

@@ -12,6 +12,7 @@ import pytest
 from edgebuild.cli import main
 from edgebuild.engine.digests import Digests
 from edgebuild.engine.versions import Versions
+from edgebuild.plan.stages import STAGES
 from tests.support.project import REPOSITORY
 from tests.support.toolchain import installed_board
 
@@ -81,5 +82,10 @@ def test_an_installed_package_builds_the_samples(tmp_path, source):
     # A cluster's worker with the installed package must fit a clone.
     code = "from edgebuild.engine.versions import *; print(Versions(Digests(None)).package())"
     assert run(python, "-c", code).strip() == Versions(Digests(None)).package()
+    code = (
+        "from edgebuild.engine.versions import *; from edgebuild.plan.stages import STAGES; "
+        "print(*map(Versions(Digests(None)).code, STAGES))"
+    )
+    assert run(python, "-c", code).split() == list(map(Versions(Digests(None)).code, STAGES))
     run(tmp_path / "env/bin/edgebuild", "init", "new project")
     assert "Tasks: 21 built" in run(python, "-m", "doit", cwd=tmp_path / "new project")

@@ -17,6 +17,7 @@ from iotlabcli import node as nodes
 
 from edgebuild import locks
 from edgebuild.boards.harness_files import render
+from edgebuild.boards.iotlab import keeper
 from edgebuild.boards.iotlab.client import Client
 from edgebuild.boards.terminal import Controller
 from edgebuild.errors import InputError, ToolError
@@ -90,20 +91,20 @@ def _experiment_with(client: Client, node: str, architecture: str) -> int:
 @contextlib.contextmanager
 def _new_experiment(client: Client, architecture: str, settings: Mapping[str, Any]) -> Iterator[int]:
     arguments = (settings["site"], architecture, math.ceil(settings["duration"] / 60), client.seconds)
-    keeper = subprocess.Popen(
-        [sys.executable, "-m", "edgebuild.boards.iotlab.keeper", *map(str, arguments)],
+    child = subprocess.Popen(
+        [sys.executable, "-m", keeper.__name__, *map(str, arguments)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,
     )
-    assert keeper.stdout is not None
+    assert child.stdout is not None
     try:
-        started = json.loads(keeper.stdout.readline() or "{}")
+        started = json.loads(child.stdout.readline() or "{}")
         if "id" not in started:
             raise ToolError(f"no experiment was started: {started.get('error', 'see the log')}")
         yield started["id"]
     finally:
-        stopped = json.loads(keeper.communicate()[0] or "{}")
+        stopped = json.loads(child.communicate()[0] or "{}")
         if problem := stopped.get("error"):
             earlier = sys.exception()
             raise ToolError(f"{earlier}\n{problem}" if earlier else problem)

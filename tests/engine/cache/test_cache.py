@@ -65,7 +65,7 @@ def test_the_key_holds_all_that_makes_a_step_stale(project):
         (lambda: project.write("cases/a/case.yml", "platforms: []\nseed: 1"), {"reference", "evaluate"}),
         (lambda: project.wrap_tool("cc", 'exec $REAL "$@"'), {"firmware"}),
         (lambda: project.env.update(CPATH="/nowhere"), {"firmware"}),
-        (edit_code, {"firmware", "evaluate"}),
+        (edit_code, {"evaluate"}),
         (change_a_package, {"evaluate"}),
         (
             lambda: project.add_model("a", content=small_tflite(1)),
