@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.bench import on_occurrence
 from tests.support.project import Project, small_tflite, wait_until
+from tests.support.results import assert_board_is_right
 
 TASK = "evaluate:a@bench"
 RECORD = "build/evaluate/a/bench/evaluation.json"
@@ -38,6 +39,7 @@ def test_a_board_is_flashed_only_when_that_is_asked_for(project, bench):
     assert bench.commands == ["flash", "reset"]
     record = project.json(RECORD)
     assert (record["timing"], record["verification"]["samples"], record["retries"]) == ("measured", 4, 0)
+    assert_board_is_right(project, "a", "bench", small_tflite())
     assert project.doit().tasks[TASK]["status"] == "fresh"
 
     project.add_model("a", content=small_tflite(1))

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.bench import on_occurrence
 from tests.support.project import wait_until
+from tests.support.results import assert_board_is_right
 from tests.support.testbed import NODE, OTHERS, Testbed
 
 TASK = "evaluate:a@iotlab-m3"
@@ -30,6 +31,7 @@ def test_an_experiment_is_started_used_and_stopped(project, testbed):
     assert testbed.requests == []
     project.doit(TASK)
     assert project.json("build/evaluate/a/iotlab-m3/evaluation.json")["verification"]["samples"] == 3
+    assert_board_is_right(project, "a", "iotlab-m3", (project / "cases/a/model.tflite").read_bytes())
     (wanted,) = testbed.experiments[OTHERS + 1]["nodes"]
     assert wanted["properties"] | {"archi": "m3:at86rf231", "site": "grenoble"} == wanted["properties"]
     assert f"-l alice grenoble.iot-lab.info socat - tcp:{NODE}:20000" in (project / "home/ssh").read_text()

@@ -42,16 +42,16 @@ def test_keyword_spotting_on_its_whole_test_set(project, shared):
 @pytest.mark.parametrize("model", INT8)
 def test_int8_equals_tflite_micro(tmp_path, shared, model, board):
     count = 20 if board in ("host", "qemu-m4") else 5
-    result = Subject(tmp_path, (shared / f"models/{model}.tflite").read_bytes(), count).on_board(board)
-    assert result.verification["reference"] == "TFLite Micro"
-    assert (result.verification["max_abs_error"], result.verification["samples"]) == (0, count)
+    subject = Subject(tmp_path, (shared / f"models/{model}.tflite").read_bytes(), count)
+    verification = subject.on_board(board, exact=True).verification
+    assert (verification["reference"], verification["samples"]) == ("TFLite Micro", count)
 
 
 @pytest.mark.parametrize("model", FLOAT)
 def test_float_agrees_with_its_reference(tmp_path, shared, model):
     subject = Subject(tmp_path, (shared / "models" / model).read_bytes(), 3)
-    assert subject.on_board("host").verification["passed"]
-    assert subject.on_board("qemu-m4").verification["passed"]
+    subject.on_board("host")
+    subject.on_board("qemu-m4")
 
 
 def test_a_compiled_library_through_ctypes(project, shared):

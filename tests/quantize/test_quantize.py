@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import yaml
 
@@ -16,9 +15,11 @@ from edgebuild.errors import InputError
 from edgebuild.formats.calibration import METHODS
 from edgebuild.project.keys.quantizing import Options
 from edgebuild.quantize.ranges import Observer
-from tests.compiler.passes.test_quantized_onnx import mobile_net
+from tests.support.networks import mobile_net
 from tests.support.project import REPOSITORY, small_tflite
 from tests.support.random_onnx import OnnxModel, random_onnx, wide_onnx
+from tests.support.results import board_outputs
+from tests.support.runtimes import onnx_runtime_outputs
 from tests.support.toolchain import Subject
 
 DIGITS = REPOSITORY / "cases/digits"
@@ -30,10 +31,8 @@ def add_digits(project, settings, case="d"):
 
 
 def outputs(model, x):
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    return np.concatenate(
-        [session.run(None, {session.get_inputs()[0].name: row.reshape(1, 1, 8, 8)})[0] for row in x]
-    )
+    (scores,) = onnx_runtime_outputs(model.SerializeToString(), [x.reshape(-1, 1, 1, 8, 8)])
+    return scores[:, 0]
 
 
 def test_one_line_makes_int8_firmware(project):
@@ -50,6 +49,8 @@ def test_one_line_makes_int8_firmware(project):
     assert ratios == sorted(ratios) and 25 < ratios[0] < ratios[-1] < 60 and record["float_layers"] == []
     evaluation = project.json("build/evaluate/d/qemu-m4/evaluation.json")
     assert evaluation["accuracy"] >= 0.983 and evaluation["verification"]["max_abs_error"] == 0
+    (on_board,) = board_outputs(project, "d", "qemu-m4")
+    np.testing.assert_allclose(on_board, scores, rtol=0, atol=2.01 / 255)  # two steps of the softmax
     np.testing.assert_array_equal(
         outputs(library.load_network(folder, "d", postfix="_network"), data["x"]), scores
     )
@@ -184,7 +185,10 @@ def test_random_graphs_are_quantised_and_verified(tmp_path, seed):
     options = Options(METHODS[seed % 5], asymmetry=bool(seed & 1), per_channel=bool(seed & 2))
     rows = (row if len(row) > 1 else row[0] for row in zip(*real.samples.inputs, strict=True))
     subject = Subject(tmp_path, library.quantize(real.path, rows, options).model.SerializeToString(), 8)
-    assert (subject.sanitized() if seed % 3 else subject.compiled())["passed"]
+    if seed % 3:
+        subject.sanitized()
+    else:
+        subject.compiled()
 
 
 def test_upsampling_and_normalising_stay_integer(tmp_path):
@@ -201,9 +205,8 @@ def test_upsampling_and_normalising_stay_integer(tmp_path):
         tmp_path, library.quantize(real.path, real.samples.inputs[0]).model.SerializeToString(), 8
     )
     assert qdq.float_layers(subject.graph) == []
-    assert (
-        subject.on_board("qemu-m4").verification["max_abs_error"] == subject.compiled()["max_abs_error"] == 0
-    )
+    subject.on_board("qemu-m4", exact=True)
+    subject.compiled(exact=True)
     assert (
         np.abs(subject.samples.outputs[0] - real.samples.outputs[0]).max()
         < 0.06 * np.abs(real.samples.outputs[0]).max()

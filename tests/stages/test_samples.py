@@ -10,6 +10,7 @@ from scipy import stats
 
 from edgebuild.scaffold import init_project
 from tests.support.project import Project
+from tests.support.results import assert_board_is_right, assert_library_is_right
 from tests.support.toolchain import installed_board
 
 
@@ -52,6 +53,19 @@ def test_accuracy_and_outputs_are_onnx_runtimes(built, board):
     record = project.json(f"build/evaluate/digits/float/{board}/evaluation.json")
     assert record["accuracy"] == np.mean(expected.argmax(1) == data["y"]) > 0.97
     assert record["verification"]["samples"] == 360
+
+
+@pytest.mark.parametrize("board", ["host", "qemu-m4"])
+def test_int8_outputs_are_tflite_micros(built, board):
+    project, _ = built
+    content = (project / "cases/digits/int8/digits.tflite").read_bytes()
+    assert_board_is_right(project, "digits/int8", board, content)
+
+
+@pytest.mark.parametrize(("kind", "file"), [("float", "digits.onnx"), ("int8", "digits.tflite")])
+def test_the_libraries_give_their_runtimes_outputs(built, kind, file):
+    project, _ = built
+    assert_library_is_right(project, f"digits/{kind}", (project / "cases/digits" / kind / file).read_bytes())
 
 
 def test_the_record_of_an_emulated_board(built):

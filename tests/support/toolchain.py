@@ -20,8 +20,9 @@ from edgebuild.platforms import binary, running
 from edgebuild.targets.boards import boards
 from edgebuild.targets.platforms import Machine, built_in
 from edgebuild.tools import PROGRAMS
+from tests.support.comparison import TOLERANCE, assert_agrees
+from tests.support.runtimes import is_tflite
 
-TOLERANCE = 1e-4
 STRICT = ("-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror")
 SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 MAX_SLACK = 1e-3  # absolute, however much cancels: a wrong value must still fail
@@ -45,11 +46,15 @@ def link(board, folder, name="model", flags=()):
 
 
 class Subject:
-    """A model file with the reference runtime's outputs. Each way to run it raises on a mismatch."""
+    """A model file with the reference runtime's outputs.
+
+    Each way to run it compares the raw outputs with those, and raises on a mismatch. With `exact` they must
+    have the same bits, whatever edgebuild makes of the model. edgebuild's own verdict must agree.
+    """
 
     def __init__(self, folder, content, count=4, **reading):
         self.folder = folder
-        self.path = folder / ("model.tflite" if content[4:8] == b"TFL3" else "model.onnx")
+        self.path = folder / ("model.tflite" if is_tflite(content) else "model.onnx")
         self.path.write_bytes(content)
         self.graph = load_model(self.path, **reading)
         inputs = seeded_inputs(self.graph, count, seed=1)
@@ -73,17 +78,35 @@ class Subject:
             for slack, is_exact in zip(known, self.samples.exact, strict=True)
         ]
 
+    def compare(self, results, exact=False):
+        """Raises unless `results`, an array of all samples for each output, are the reference's."""
+        samples = self.samples
+        for position, (actual, expected) in enumerate(zip(results, samples.outputs, strict=True)):
+            assert_agrees(
+                actual,
+                expected,
+                exact or samples.exact[position],
+                samples.slack[position] if samples.slack else 0.0,
+                f"output {position}, against {samples.reference}",
+            )
+
+    def _verified(self, results, exact):
+        self.compare(results, exact)
+        return self.samples.verify(range(len(self.samples)), results, TOLERANCE)
+
     def generate(self, core="portable", optimize="speed"):
         program = generate(self.graph, "model", core, optimize)
         program.write(self.folder)
         return program
 
-    def on_board(self, name, optimize="speed"):
+    def on_board(self, name, optimize="speed", exact=False):
         board = installed_board(name)
         self.generate(board.core, optimize)
-        return evaluate(board, link(board, self.folder), self.samples, len(self.samples), 0, TOLERANCE)
+        evaluation = evaluate(board, link(board, self.folder), self.samples, len(self.samples), 0, TOLERANCE)
+        self.compare(evaluation.outputs, exact)
+        return evaluation
 
-    def sanitized(self, core="portable", optimize="speed"):
+    def sanitized(self, core="portable", optimize="speed", exact=False):
         """Any core's C, in its portable form, on this machine."""
         self.generate(core, optimize)
         lists = [
@@ -99,9 +122,9 @@ class Subject:
         answer = subprocess.run(["./driver"], cwd=self.folder, input=feed, stdout=subprocess.PIPE, check=True)
         fields = [(f"f{n}", tensor.dtype, tensor.shape) for n, tensor in enumerate(self.graph.outputs)]
         rows = np.frombuffer(answer.stdout, fields)
-        return self.samples.verify(range(len(self.samples)), [rows[name] for name, *_ in fields], TOLERANCE)
+        return self._verified([rows[name] for name, *_ in fields], exact)
 
-    def compiled(self, platform="host", **changes):
+    def compiled(self, platform="host", exact=False, **changes):
         out, work = (Path(tempfile.mkdtemp(dir=self.folder)) for _ in range(2))
         machine, inputs = Machine.of({**built_in()[platform], **changes}), self.samples.inputs
         program = binary.build_object(self.graph, "model", machine, out, work)
@@ -111,7 +134,7 @@ class Subject:
             ).run_samples(inputs)
         else:
             results = running.run_program(self.graph, "model", machine, out, work, inputs)
-        return self.samples.verify(range(len(self.samples)), results, TOLERANCE)
+        return self._verified(results, exact)
 
 
 def installed_platform(name):

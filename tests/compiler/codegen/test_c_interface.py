@@ -12,9 +12,10 @@ from edgebuild.boards.terminal import Controller, open_terminal
 from edgebuild.compiler.codegen.program import generate
 from edgebuild.compiler.load import load_model
 from edgebuild.targets.boards import boards
-from tests.support.project import REPOSITORY
+from tests.support.project import REPOSITORY, small_tflite
 from tests.support.random_onnx import OnnxModel
 from tests.support.random_tflite import RandomModel, random_graph
+from tests.support.results import assert_board_is_right, assert_library_is_right
 from tests.support.toolchain import STRICT, Subject, installed_board, link
 
 DIGITS = REPOSITORY / "cases/digits"
@@ -69,7 +70,7 @@ def test_any_optimisation_level_gives_the_same_bits(tmp_path, monkeypatch, name,
     monkeypatch.setattr(
         "edgebuild.boards.firmware._FLAGS", (level, "-Wall", "-Wextra", "-fno-omit-frame-pointer")
     )
-    assert Subject(tmp_path, random_graph(7)).on_board(name).verification["max_abs_error"] == 0
+    Subject(tmp_path, random_graph(7)).on_board(name, exact=True)
 
 
 @pytest.mark.parametrize("name", ["qemu-m4", "qemu-m55"])
@@ -123,13 +124,17 @@ def test_the_headers_macros(tmp_path):
 def test_names_in_the_model_stay_text(tmp_path):
     model, name = OnnxModel(), '*/ #error "x" /* ??/\n\\ {{ 7 * 7 }} EB_THIS_FUNCTION é'
     subject = Subject(tmp_path, model.serialize(model.op("Relu", model.input([1, 4], name), name=name)))
-    assert subject.sanitized()["passed"]
+    subject.sanitized()
 
 
 def test_case_names_that_c_or_the_harness_also_use(project):
-    for name in ("math", "int", "harness", "binding", "model", "eb", "port"):
+    names = ("math", "int", "harness", "binding", "model", "eb", "port")
+    for name in names:
         project.add_model(name, "trials: 1")
     assert len([task for task in project.doit().built if task.startswith(("evaluate", "compile"))]) == 14
+    for name in names:
+        assert_board_is_right(project, name, "host", small_tflite())
+        assert_library_is_right(project, name, small_tflite())
 
 
 def test_each_goal_gets_what_it_asks_for(tmp_path):

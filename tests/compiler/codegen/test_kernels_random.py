@@ -31,21 +31,19 @@ def goal(seed):
 
 @pytest.mark.parametrize("seed", seeds(28, 420))
 def test_int8_graph_on_a_board(tmp_path, seed):
-    result = Subject(tmp_path, random_graph(seed)).on_board(BOARDS[seed % len(BOARDS)], goal(seed))
-    assert result.verification["max_abs_error"] == 0
+    Subject(tmp_path, random_graph(seed)).on_board(BOARDS[seed % len(BOARDS)], goal(seed), exact=True)
 
 
 @pytest.mark.parametrize("seed", seeds(33, 700))
 def test_int8_layer_overlapping_its_input(tmp_path, seed):
-    result = Subject(tmp_path, random_layer(seed)).on_board(BOARDS[seed % len(BOARDS)], goal(seed))
-    assert result.verification["max_abs_error"] == 0
+    Subject(tmp_path, random_layer(seed)).on_board(BOARDS[seed % len(BOARDS)], goal(seed), exact=True)
 
 
 @pytest.mark.parametrize("seed", seeds(24, 300))
 def test_int8_graph_under_sanitizers(tmp_path, seed):
     subject = Subject(tmp_path, random_graph(1000 + seed))
     core = SANITIZED_CORES[seed % len(SANITIZED_CORES)]
-    assert subject.sanitized(core, goal(seed // len(SANITIZED_CORES)))["max_abs_error"] == 0
+    subject.sanitized(core, goal(seed // len(SANITIZED_CORES)), exact=True)
 
 
 @pytest.mark.parametrize("seed", seeds(40, 200))
@@ -64,11 +62,11 @@ def test_integer_interpreter(tmp_path, seed):
 def test_float_graph(tmp_path, seed, make):
     subject = Subject(tmp_path, make(seed))
     if seed % 3 == 0:
-        assert subject.compiled()["passed"]
+        subject.compiled()
     elif seed % 3 == 1:
-        assert subject.sanitized("cortex-m4", goal(seed))["passed"]
+        subject.sanitized("cortex-m4", goal(seed))
     else:
-        assert subject.on_board(BOARDS[seed % len(BOARDS)], goal(seed)).verification["passed"]
+        subject.on_board(BOARDS[seed % len(BOARDS)], goal(seed))
 
 
 @pytest.mark.parametrize("seed", seeds(24, 600))
@@ -77,32 +75,37 @@ def test_float_graph_on_a_platform(tmp_path, seed):
     if platform == "host" and not host_can_run("x86_64", changes["cpu"]):
         pytest.skip(f"this is no {changes['cpu']}")
     content = random_graph(seed, "float32") if seed // len(MACHINES) % 3 == 2 else random_onnx(3000 + seed)
-    assert Subject(tmp_path, content).compiled(installed_platform(platform), **changes)["passed"]
+    Subject(tmp_path, content).compiled(installed_platform(platform), **changes)
 
 
 @pytest.mark.parametrize("seed", seeds(12, 300))
 def test_runs_of_elementwise_nodes(tmp_path, seed):
     subject = Subject(tmp_path, chain_onnx(seed))
-    assert (subject.sanitized("cortex-m4", goal(seed)) if seed % 3 else subject.compiled())["passed"]
+    if seed % 3:
+        subject.sanitized("cortex-m4", goal(seed))
+    else:
+        subject.compiled()
 
 
 def test_a_clamp_as_the_third_node_of_a_kernel(tmp_path):
     model = OnnxModel()
     squashed = model.op("Tanh", model.op("Gemm", model.input((2, 8)), model.weights(8, 8)))
-    assert Subject(tmp_path, model.serialize(model.op("Relu", squashed))).sanitized()["passed"]
+    Subject(tmp_path, model.serialize(model.op("Relu", squashed))).sanitized()
 
 
 def test_an_activation_after_a_pool_of_one_element_sees_the_pooled_value(tmp_path):
     model = RandomModel(0, "float32")
     window = {"filterHeight": 1, "filterWidth": 1, "strideH": 1, "strideW": 1, "fusedActivationFunction": 1}
     pooled = model.apply("MAX_POOL_2D", [model.input((1, 2, 2, 3))], model.value((1, 2, 2, 3)), **window)
-    assert Subject(tmp_path, model.serialize(pooled)).sanitized()["max_abs_error"] == 0
+    Subject(tmp_path, model.serialize(pooled)).sanitized(exact=True)
 
 
 @pytest.mark.parametrize("seed", seeds(24, 450))
 def test_graph_of_any_operators(tmp_path, seed):
     subject = Subject(tmp_path, wide_onnx(seed))
     if seed % 3 == 2:
-        assert subject.on_board(BOARDS[seed % len(BOARDS)]).verification["passed"]
+        subject.on_board(BOARDS[seed % len(BOARDS)])
+    elif seed % 3 == 1:
+        subject.sanitized()
     else:
-        assert (subject.sanitized() if seed % 3 else subject.compiled())["passed"]
+        subject.compiled()

@@ -39,7 +39,7 @@ def symbolic():
 def test_symbolic_dimensions(tmp_path, reading, shape):
     subject = Subject(tmp_path, symbolic(), **reading)
     assert subject.graph.outputs[0].shape == shape
-    assert subject.compiled()["passed"]
+    subject.compiled()
 
 
 def test_dimensions_that_are_missing_wrong_or_misspelt(tmp_path):
@@ -134,13 +134,13 @@ def close_constants(model):
 def test_onnx_as_it_comes(tmp_path, build):
     model = OnnxModel()
     subject = Subject(tmp_path, model.serialize(*build(model)))
-    assert subject.compiled()["passed"]
-    assert subject.sanitized()["passed"]
+    subject.compiled()
+    subject.sanitized()
 
 
 def test_a_model_saved_with_the_onnx_packages_defaults(tmp_path):
     proto = onnx.load_model_from_string(small_onnx())
-    assert Subject(tmp_path, onnx.helper.make_model(proto.graph).SerializeToString()).compiled()["passed"]
+    Subject(tmp_path, onnx.helper.make_model(proto.graph).SerializeToString()).compiled()
 
 
 def test_float_tflite_beyond_layers(tmp_path):
@@ -155,7 +155,7 @@ def test_float_tflite_beyond_layers(tmp_path):
     half = model.apply("DEQUANTIZE", [constant("h", np.float16([1, 2, 3, 0.1]))], model.value((4,)))
     for kind in ("MUL", "SUB", "DIV"):
         mean = model.apply(kind, [mean, half], model.value((1, 4)))
-    assert Subject(tmp_path, model.serialize(mean)).sanitized()["passed"]
+    Subject(tmp_path, model.serialize(mean)).sanitized()
 
 
 def test_a_model_that_is_partly_float(tmp_path):
@@ -166,7 +166,7 @@ def test_a_model_that_is_partly_float(tmp_path):
         tmp_path, model.serialize(x, model.apply("TANH", [real], model.value(x.shape, dtype="float32")))
     )
     assert subject.samples.exact == [True, False]
-    assert subject.compiled()["passed"]
+    subject.compiled()
 
 
 @pytest.mark.parametrize(
@@ -214,8 +214,7 @@ def without_tflite_micro(monkeypatch):
 
 def test_litert_stands_in_layer_by_layer(tmp_path, without_tflite_micro, monkeypatch):
     content = (DIGITS / "int8/digits.tflite").read_bytes()
-    verification = Subject(tmp_path, content).compiled()
-    assert (verification["reference"], verification["max_abs_error"]) == ("LiteRT, layer by layer", 0)
+    assert Subject(tmp_path, content).compiled(exact=True)["reference"] == "LiteRT, layer by layer"
 
     rescale = interpreter._rescale
     monkeypatch.setattr(interpreter, "_rescale", lambda node, sums: rescale(node, sums) + 2)

@@ -6,9 +6,11 @@ import subprocess
 import sys
 import zipfile
 
+import onnx
 import pytest
 
 from tests.support.project import REPOSITORY
+from tests.support.results import assert_board_is_right, assert_library_is_right
 
 
 def test_no_pytorch_file_is_loaded_unless_that_is_allowed(project):
@@ -43,3 +45,8 @@ def test_fresh_exports_build_and_verify_untouched(project):
     assert [
         sum(name.startswith(stage) for name in built) for stage in ("compile", "evaluate", "convert")
     ] == [14, 14, 2]
+    for model in (project / "cases").glob("*/*/model.onnx"):
+        case = str(model.parent.relative_to(project / "cases"))
+        content = onnx.load(model).SerializeToString()  # with the weights that lie beside it
+        assert_board_is_right(project, case, "host", content)
+        assert_library_is_right(project, case, content)

@@ -21,8 +21,10 @@ BOARDS = ("qemu-m4", "qemu-m0", "qemu-m55", "qemu-rv32")
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 8))])
 def test_generated_code(tmp_path, kind, dtype, seed):
     subject = Subject(tmp_path, tflite_layers.layer(kind, seed, dtype), count=6)
-    verification = subject.on_board(BOARDS[seed // 2]).verification if seed % 2 else subject.sanitized()
-    assert verification["passed"] and (dtype != "int8" or verification["max_abs_error"] == 0)
+    if seed % 2:
+        subject.on_board(BOARDS[seed // 2], exact=dtype == "int8")
+    else:
+        subject.sanitized(exact=dtype == "int8")
 
 
 @pytest.mark.parametrize("kind", [kind for kind in tflite_layers.BOTH if kind not in ("lstm", "svdf")])
@@ -31,9 +33,7 @@ def test_the_arithmetic_on_many_more(tmp_path, kind):
         subject = Subject(tmp_path, tflite_layers.layer(kind, seed, "int8"), count=6)
         samples = subject.samples
         results = [run_graph(subject.graph, [array[row] for array in samples.inputs]) for row in range(6)]
-        assert (
-            samples.verify(range(6), list(map(np.stack, zip(*results, strict=True))), 0)["max_abs_error"] == 0
-        )
+        subject.compare([np.stack(column) for column in zip(*results, strict=True)], exact=True)
 
 
 @pytest.mark.parametrize("kind", ["lstm", "svdf"])

@@ -15,30 +15,15 @@ from edgebuild.compiler.passes import integers as qdq
 from edgebuild.compiler.reference import onnx_session
 from edgebuild.compiler.reference.probes import seeded_inputs
 from edgebuild.errors import MismatchError
+from tests.support.networks import mobile_net
 from tests.support.random_onnx import OnnxModel, random_onnx
+from tests.support.runtimes import onnx_runtime_outputs
 from tests.support.toolchain import Subject
 
 INT8, UINT8 = ort.QuantType.QInt8, ort.QuantType.QUInt8
 FORMS = list(itertools.product(ort.QuantFormat, [(INT8, INT8), (UINT8, INT8), (UINT8, UINT8)], [False, True]))
 BOARDS = ("qemu-m4", "qemu-m55", "qemu-m3", "qemu-m0", "qemu-rv32")
-
-
-def mobile_net(seed=0):
-    """One of each layer that such networks have."""
-    m = OnnxModel(seed)
-
-    def conv(x, *shape, **attributes):
-        return m.op("Conv", x, m.weights(*shape), m.weights(shape[0]), **attributes)
-
-    x = m.op("Relu", conv(m.input([1, 3, 13, 12]), 8, 3, 3, 3, pads=[1] * 4, name="stem"))
-    y = m.op("LeakyRelu", conv(x, 8, 1, 3, 3, pads=[1] * 4, group=8, name="depthwise"))
-    gate = m.op("Sigmoid", conv(m.op("GlobalAveragePool", y), 8, 8, 1, 1))
-    x = m.op("MaxPool", m.op("Add", m.op("Mul", y, gate), x), kernel_shape=[2, 2], strides=[2, 2])
-    x = m.op("Concat", conv(x, 5, 8, 1, 1, name="pointwise"), conv(x, 6, 4, 1, 1, group=2), axis=1)
-    x = m.op("Flatten", m.op("AveragePool", x, kernel_shape=[3, 3], strides=[3, 3]))
-    x = m.op("Gemm", x, m.weights(9, 44), m.weights(9), transB=1, name="hidden")
-    model = m.proto(m.op("Softmax", m.op("MatMul", m.op("Relu", x), m.weights(9, 4), name="scores")))
-    return onnx.shape_inference.infer_shapes(model).SerializeToString()
+SOFTMAX_STEP = 1 / 255
 
 
 def by_onnx_runtime(folder, content, form, types, per_channel):
@@ -69,11 +54,13 @@ def test_every_form_is_integer_throughout_and_exact(tmp_path, number):
         "dense",
     ]
     assert [node.op for node in kernels].count("transpose") == 1
-    for verification in (subject.on_board(BOARDS[number % 5]).verification, subject.sanitized("cortex-m4")):
-        assert (verification["reference"], verification["max_abs_error"]) == (
-            "ONNX Runtime, layer by layer",
-            0,
-        )
+    assert subject.samples.reference == "ONNX Runtime, layer by layer"
+    subject.sanitized("cortex-m4", exact=True)
+    (scores,) = subject.on_board(BOARDS[number % 5], exact=True).outputs
+    # That reference is edgebuild's own arithmetic, checked layer by layer. This is ONNX Runtime's alone.
+    if FORMS[number][0] == ort.QuantFormat.QDQ:  # in the other form, its products saturate on some processors
+        (expected,) = onnx_runtime_outputs(subject.path.read_bytes(), subject.samples.inputs)
+        np.testing.assert_allclose(scores, expected, rtol=0, atol=2.01 * SOFTMAX_STEP)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +75,10 @@ def test_random_graphs(tmp_path, seed):
     except Exception as error:
         pytest.skip(f"ONNX Runtime cannot quantise this one: {error!s:.80}")
     subject = Subject(tmp_path, content)
-    assert (subject.sanitized() if seed % 2 else subject.on_board(BOARDS[seed % 5]).verification)["passed"]
+    if seed % 2:
+        subject.sanitized()
+    else:
+        subject.on_board(BOARDS[seed % 5])
 
 
 @pytest.mark.parametrize("form", ort.QuantFormat)
@@ -97,7 +87,8 @@ def test_mnist(tmp_path, shared, form):
     subject = Subject(
         tmp_path, by_onnx_runtime(tmp_path, model.SerializeToString(), form, (UINT8, INT8), True)
     )
-    assert subject.on_board("qemu-m4").verification["passed"] and subject.compiled()["passed"]
+    subject.on_board("qemu-m4")
+    subject.compiled()
 
 
 def test_a_wrong_layer_of_ours_is_caught(tmp_path, monkeypatch):
@@ -110,7 +101,7 @@ def test_a_wrong_layer_of_ours_is_caught(tmp_path, monkeypatch):
 def test_where_onnx_runtimes_integer_products_saturate(tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_session, "_products_saturate", lambda: True)
     content = by_onnx_runtime(tmp_path, mobile_net(), ort.QuantFormat.QOperator, (UINT8, INT8), True)
-    assert Subject(tmp_path, content).sanitized()["max_abs_error"] == 0
+    Subject(tmp_path, content).sanitized(exact=True)
 
 
 def test_integer_inputs_and_outputs_and_ties(tmp_path):
@@ -128,4 +119,4 @@ def test_integer_inputs_and_outputs_and_ties(tmp_path):
     inputs = [np.uint8([[0, 127, 128, 130, 255]]), np.float32([[0.25, 0.75, -0.25, -0.75, 1e9]])]
     subject.samples.inputs = inputs
     subject.samples.outputs = [np.uint8([[0, 126, 128, 132, 255]]), np.uint8([[128, 130, 128, 126, 255]])]
-    assert subject.sanitized()["max_abs_error"] == 0
+    subject.sanitized(exact=True)
