@@ -12,7 +12,7 @@ from edgebuild.boards import memory as analysis
 from edgebuild.boards import riot_build
 from edgebuild.boards.elf import section_sizes
 from edgebuild.boards.harness_files import ModelCode, render
-from edgebuild.errors import InputError, ToolError
+from edgebuild.errors import EdgebuildError, InputError, ToolError
 from edgebuild.files import write_json
 from edgebuild.targets import riot
 from edgebuild.targets.boards import Board
@@ -40,36 +40,14 @@ def build_firmware(
     board, _ = riot.describe(board)
     compiler = PROGRAMS.get(board.compiler) or Program.for_riot(board.compiler, board.name)
     compiler.command()  # if it is missing, says how to install it
-    stack = STACK_BYTES if board.ram_bytes and not board.riot else 0
-    arena, constants = code.macro("ARENA_BYTES"), code.macro("CONSTANT_BYTES")
-    rooms = {"flash": board.flash_bytes, "ram": board.ram_bytes and board.ram_bytes - stack}
-    for region, size, part in (("flash", constants, "the weights"), ("ram", arena, "the arena")):
-        if (room := rooms[region]) and size > room:  # known now, before minutes are spent on compiling
-            excess = f"at least {size - room:,}"
-            raise _too_large(board, region, room, excess, f"{part} ({format_bytes(size)})")
-
+    _check_room(board, code)
     try:
         if board.riot:
             built = riot_build.link(board, code, work, scratch or work / "scratch")
         else:
             built = _link_alone(board, code, work)
     except process.CommandError as error:
-        if overflow := re.search(r"region `(\w+)' overflowed by (\d+) byte", error.output):
-            region = "ram" if "ram" in overflow[1].lower() else "flash"
-            symbols = analysis.largest(analysis.read_symbols(work / "firmware.map"), region, code.layers())
-            names = (
-                f"{analysis.describe_symbol(each)} ({format_bytes(each['bytes'])})" for each in symbols[:3]
-            )
-            raise _too_large(
-                board, region, rooms[region], f"{int(overflow[2]):,}", ", ".join(names)
-            ) from None
-        if re.search(
-            r"(math\.h|string\.h|stdint\.h|\.specs).*No such file|cannot find -l[cm]\b", error.output
-        ):
-            raise ToolError(
-                f"{compiler.name} has no C library; install it: {compiler.install_command}"
-            ) from None
-        raise
+        raise _explain(error, board, code, compiler, work / "firmware.map") from None
 
     for file in ("firmware.elf", "firmware.map"):
         shutil.move(work / file, out)
@@ -88,33 +66,73 @@ def build_firmware(
         "bss": bss,
         "storage": text + data,
         "memory": data + bss,
-        "arena": arena,
-        "constants": constants,
+        "arena": code.sizes.arena,
+        "constants": code.sizes.constants,
         "flash_size": board.flash_bytes,
         "ram_size": board.ram_bytes,
     }
     linked = analysis.read_symbols(out / "firmware.map")
-    memory |= analysis.analyse(linked, memory, stack, code.layers())
+    memory |= analysis.analyse(linked, memory, _reserved_stack(board), code.layers())
     write_json(out / "memory.json", memory)
     (out / "memory.txt").write_text("\n".join(analysis.table(memory)) + "\n", encoding="utf-8")
     return Firmware(memory, linked, [*built.read, *_libraries(out / "firmware.map")], built.read_since_ns)
+
+
+def _reserved_stack(board: Board) -> int:
+    return STACK_BYTES if board.ram_bytes and not board.riot else 0
+
+
+def _room(board: Board, region: str) -> int | None:
+    """Returns the bytes of flash or RAM that an image may fill, if the board has a limit."""
+    if region == "flash":
+        return board.flash_bytes
+    if board.ram_bytes is None:
+        return None
+    return board.ram_bytes - _reserved_stack(board)
+
+
+def _check_room(board: Board, code: ModelCode) -> None:
+    """Refuses a model that cannot fit, before minutes are spent on compiling it."""
+    parts = (("flash", code.sizes.constants, "the weights"), ("ram", code.sizes.arena, "the arena"))
+    for region, size, part in parts:
+        room = _room(board, region)
+        if room and size > room:
+            raise _too_large(board, region, f"at least {size - room:,}", f"{part} ({format_bytes(size)})")
+
+
+def _explain(
+    error: process.CommandError, board: Board, code: ModelCode, compiler: Program, map_file: Path
+) -> EdgebuildError:
+    """Returns a clearer error for a toolchain's failure of a known kind, and else the same one."""
+    if overflow := re.search(r"region `(\w+)' overflowed by (\d+) byte", error.output):
+        region = "ram" if "ram" in overflow[1].lower() else "flash"
+        symbols = analysis.largest(analysis.read_symbols(map_file), region, code.layers())
+        names = [
+            f"{analysis.describe_symbol(symbol)} ({format_bytes(symbol['bytes'])})" for symbol in symbols[:3]
+        ]
+        return _too_large(board, region, f"{int(overflow[2]):,}", ", ".join(names))
+    if re.search(r"(math\.h|string\.h|stdint\.h|\.specs).*No such file|cannot find -l[cm]\b", error.output):
+        return ToolError(f"{compiler.name} has no C library; install it: {compiler.install_command}")
+    return error
 
 
 def _link_alone(board: Board, code: ModelCode, work: Path) -> riot_build.Linked:
     # Relative names and fixed object files keep the outputs the same wherever the project lies.
     code.lay_out(work, "model", board.port)
     compiler = [*PROGRAMS[board.compiler].command(), *board.flags]
-    defines = [*board.defines, *([f"CLOCK_HZ={board.clock_hz}"] if board.clock_hz else [])]
+    defines = [f"-D{define}" for define in board.defines]
+    if board.clock_hz:
+        defines.append(f"-DCLOCK_HZ={board.clock_hz}")
     own = ["harness.c", "binding.c", *board.port]
     objects = ["model.o", *(file.replace(".c", ".o") for file in own)]
     process.run([*compiler, *_FLAGS, "-c", f"model/{code.name}.c", "-o", objects[0]], work)
-    process.run([*compiler, *_FLAGS, *(f"-D{define}" for define in defines), "-c", *own], work)
+    process.run([*compiler, *_FLAGS, *defines, "-c", *own], work)
     process.run([*compiler, *_link_flags(board, work), *objects, "-lm", "-o", "firmware.elf"], work)
     return riot_build.Linked()
 
 
 def _libraries(map_file: Path) -> list[str]:
-    """The toolchain's archives that the linker read. They can change while the compiler does not."""
+    """Returns the archives that the linker read. They can change while the compiler does not."""
     text = map_file.read_text(encoding="utf-8", errors="replace")
     return sorted({str(Path(path).resolve()) for path in re.findall(r"(?m)^LOAD (/.*\.a)$", text)})
 
@@ -129,10 +147,12 @@ def _link_flags(board: Board, work: Path) -> list[str]:
     return [*flags, "-nostartfiles", "-Tbare.ld"]
 
 
-def _too_large(board: Board, region: str, room: int | None, excess: str, largest: str) -> InputError:
-    return InputError(
-        f"the image is too large for {board.name}: it overflows the "
-        f"{format_bytes(room) + ' of ' if room else ''}{analysis.REGIONS[region]} by {excess} bytes; "
-        + (f"largest: {largest}; " if largest else "")
-        + f"quantise the model, use a smaller one, or try `optimize: {region}`"
-    )
+def _too_large(board: Board, region: str, excess: str, largest: str) -> InputError:
+    place = analysis.REGIONS[region]
+    if room := _room(board, region):
+        place = f"{format_bytes(room)} of {place}"
+    parts = [f"the image is too large for {board.name}: it overflows the {place} by {excess} bytes"]
+    if largest:
+        parts.append(f"largest: {largest}")
+    parts.append(f"quantise the model, use a smaller one, or try `optimize: {region}`")
+    return InputError("; ".join(parts))

@@ -12,6 +12,7 @@ from edgebuild.boards.evaluation import run_rows, time_limit
 from edgebuild.boards.firmware import Firmware, build_firmware
 from edgebuild.boards.harness_files import ModelCode
 from edgebuild.boards.protocol import Trial
+from edgebuild.compiler.codegen import manifest
 from edgebuild.compiler.codegen.program import Program
 from edgebuild.compiler.ir.graph import Node
 from edgebuild.compiler.reference.samples import Samples
@@ -37,7 +38,8 @@ class SteppingFirmware:
     def __init__(self, board: Board, program: Program, work: Path, scratch: Path | None = None) -> None:
         self._board, self._calls = board, program.calls
         self._folder, sources = (Path(tempfile.mkdtemp(dir=work)) for _ in range(2))
-        code = ModelCode(program.name, program.header, program.instrumented().source, len(program.calls))
+        source = program.instrumented().source
+        code = ModelCode(program.name, program.header, source, len(program.calls), manifest.describe(program))
         self.firmware: Firmware = build_firmware(board, code, self._folder, sources, scratch)
 
     def measure(self, samples: Samples, rows: Sequence[int], tolerance: float) -> Timings:

@@ -257,7 +257,7 @@ class ModelSteps:
             {**generating, **target.build},
             self._source,
             self._readers + _GENERATORS + target.askers,
-            (f"{name}.h", f"{name}.c", "layers.json"),
+            (f"{name}.h", f"{name}.c", "layers.json", "manifest.json"),
             before,
         )
         firmware = make_step(
@@ -265,7 +265,11 @@ class ModelSteps:
             case,
             board,
             {"name": name, **target.build},
-            {"header": f"{codegen.folder}/{name}.h", "source": f"{codegen.folder}/{name}.c"},
+            {
+                "header": f"{codegen.folder}/{name}.h",
+                "source": f"{codegen.folder}/{name}.c",
+                "manifest": f"{codegen.folder}/manifest.json",
+            },
             target.builders,
             ("firmware.elf", "firmware.map", "memory.json", "memory.txt", "Makefile"),
             codegen.name,

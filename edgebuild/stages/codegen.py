@@ -1,6 +1,6 @@
 """Stage `codegen`."""
 
-from edgebuild.compiler.codegen import layers
+from edgebuild.compiler.codegen import layers, manifest
 from edgebuild.compiler.codegen.program import Program, generate
 from edgebuild.compiler.ir.graph import Graph
 from edgebuild.files import write_json
@@ -14,6 +14,7 @@ def run(job: Job) -> None:
     program = program_for(job, read_model(job))
     program.write(job.out)
     write_json(job.out / "layers.json", layers.describe(program))
+    write_json(job.out / "manifest.json", manifest.describe(program))
 
 
 def program_for(job: Job, graph: Graph) -> Program:

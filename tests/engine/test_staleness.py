@@ -128,7 +128,12 @@ def test_settings_rebuild_only_the_stages_that_use_them(project):
         project.write("cases/a/case.yml", text)
         model.touch()
         assert stages(project.doit().built) == expected, text
-    assert sorted(os.listdir(project / "build/codegen/a/host")) == ["b.c", "b.h", "layers.json"]
+    assert sorted(os.listdir(project / "build/codegen/a/host")) == [
+        "b.c",
+        "b.h",
+        "layers.json",
+        "manifest.json",
+    ]
 
 
 def test_an_unchanged_output_stops_the_rebuild(project):
