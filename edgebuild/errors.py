@@ -36,7 +36,7 @@ class MismatchError(EdgebuildError):
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:
-    """The nearest valid name as a question or, if none is near, the valid names."""
+    """Returns the nearest valid name as a question or, if none is near, the valid names."""
     names = {name.lower(): name for name in valid}
     near = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.6)
     if near:
@@ -55,6 +55,6 @@ def describe_os_error(error: OSError) -> str:
 
 
 def first_line(error: BaseException, limit: int = 300) -> str:
-    """A library's exception, shortened to fit inside one of our messages."""
+    """Shortens a library's exception to fit inside one of our messages."""
     lines = str(error).strip().splitlines()
     return lines[0][:limit] if lines else type(error).__name__

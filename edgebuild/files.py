@@ -1,22 +1,28 @@
 """Reading and writing files without leaving half of one behind."""
 
-import codecs
 import contextlib
 import json
+import math
 import os
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, TextIO
+from typing import IO, TYPE_CHECKING, Any, TextIO
 
 from edgebuild.errors import InputError, describe_os_error
 from edgebuild.units import format_bytes
 
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
 StrPath = str | os.PathLike[str]
+
+# A stream has to drop UTF-8's mark itself, and replaces the five bytes that only Latin-1 defines.
+_STREAM_CODECS = {"utf_8": "utf_8_sig", "latin_1": "cp1252"}
 
 
 def read_bytes(path: StrPath, limit: int) -> bytes:
-    """The content of a regular file of at most `limit` bytes."""
+    """Returns the content of a regular file of at most `limit` bytes."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -33,33 +39,37 @@ def read_bytes(path: StrPath, limit: int) -> bytes:
 
 
 def read_text(path: StrPath, limit: int) -> str:
-    """Text as editors save it: UTF-8 or UTF-16 with or without a mark, else Windows-1252."""
-    raw = read_bytes(path, limit)
-    for encoding in _encodings(raw):
-        try:
-            return raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{path}: not a text file; save it as UTF-8")
-
-
-def _encodings(start: bytes) -> list[str]:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return ["utf-16"]
-    return ["utf-16-le"] if start[1:2] == b"\0" else ["utf-8-sig", "cp1252"]
+    """Returns the text of a user's file of at most `limit` bytes, however their editor saved it."""
+    return str(_decode(read_bytes(path, limit)))
 
 
 def open_text(path: StrPath) -> TextIO:
-    """As `read_text`, for a file of any size. Its start decides the encoding."""
+    """Opens a user's text file of any size as a stream, in the encoding that its start has."""
     with open(path, "rb") as file:
-        start = file.read(2**16)
-    encodings = _encodings(start)
-    is_first = "\ufffd" not in start.decode(encodings[0], "replace")[:-1]
-    return open(path, encoding=encodings[0 if is_first else -1], errors="replace", newline="")
+        start = bytearray(file.read(2**16))
+        while not start[-2:].isascii() and (more := file.read(4)):  # so that no character is cut in two
+            start += more
+    encoding = _decode(bytes(start)).encoding
+    return open(path, encoding=_STREAM_CODECS.get(encoding, encoding), errors="replace", newline="")
+
+
+def _decode(raw: bytes) -> "CharsetMatch":
+    """Reads bytes in the first encoding that they are valid in: Unicode, Windows-1252 or Latin-1.
+
+    The library's statistics are given no sample and no threshold, which turns them off. On texts as
+    short as a case.yml they take `\xb5s` for two letters, and Windows-1252 for Chinese. Without
+    them it cannot tell UTF-16 that has no mark, so the standard library names the form of Unicode.
+    """
+    from charset_normalizer import from_bytes  # most stages read no text of a user's
+
+    encodings = [json.detect_encoding(raw).removesuffix("-sig"), "cp1252", "latin_1"]
+    return from_bytes(
+        raw, cp_isolation=encodings, steps=1, chunk_size=0, threshold=math.inf, preemptive_behaviour=False
+    )[0]
 
 
 def write_atomically(path: StrPath, text: str) -> None:
-    """Readers see the old content or the new. The caller is the only writer of `path`."""
+    """Replaces a file so that readers see the old content or the new. The caller is its only writer."""
     partial = f"{path}.partial"
     try:
         Path(partial).write_text(text, encoding="utf-8", errors="backslashreplace")
@@ -69,7 +79,7 @@ def write_atomically(path: StrPath, text: str) -> None:
 
 
 def replace_users_file(path: StrPath, text: str) -> None:
-    """Also safe against a power cut, and keeps links and permissions. The caller is the only writer."""
+    """Replaces a file safely against a power cut, keeping links and permissions. It has no other writer."""
     real = Path(os.path.realpath(path))
     partial = real.with_name(f".{real.name}.partial")
     try:
@@ -90,7 +100,8 @@ def replace_users_file(path: StrPath, text: str) -> None:
 def write_new(path: Path, content: bytes) -> Path:
     """Writes `path` or, if that exists, the first free name with a number added, and returns it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    candidate, number = path, 1
+    candidate = path
+    number = 1
     while True:
         try:
             with candidate.open("xb") as file:
@@ -119,13 +130,13 @@ def create(path: str, executable: bool = False) -> IO[bytes]:
 
 
 def copy_file(source: str, target: str, tick: Callable[[], object]) -> None:
-    """Calls `tick` whenever some of it has been copied."""
+    """Copies a file, and calls `tick` whenever some of it has been copied."""
     with open(source, "rb") as old, open(target, "wb") as new:
         new.writelines(chunks(old, tick))
 
 
 def parse_json(path: StrPath, limit: int) -> Any:
-    """A user's JSON file."""
+    """Reads a user's JSON file."""
     try:
         return json.loads(read_text(path, limit))
     except json.JSONDecodeError as error:
@@ -145,7 +156,7 @@ def read_json(path: StrPath) -> Any:
 
 
 def files_below(folder: StrPath) -> list[str]:
-    """Their paths from `folder`, sorted."""
+    """Lists the files at any depth by their paths from `folder`, sorted."""
     return sorted(
         os.path.relpath(os.path.join(parent, name), folder)
         for parent, _, names in os.walk(folder)
@@ -154,13 +165,13 @@ def files_below(folder: StrPath) -> list[str]:
 
 
 def inside(path: str, folder: str = "") -> str | None:
-    """The way from `folder` down to an absolute path, or None if it does not lie there."""
+    """Returns the way from `folder` down to an absolute path, or None if it does not lie there."""
     top = os.path.abspath(folder).rstrip("/") + "/"
     return (path[len(top) :] or ".") if f"{path}/".startswith(top) and "/../" not in path else None
 
 
 def is_plain_name(name: str) -> bool:
-    """Does this path stay below the folder that it starts from?"""
+    """Says whether a path stays below the folder that it starts from."""
     return "\0" not in name and not {"", ".", ".."}.intersection(name.split("/"))
 
 
@@ -177,7 +188,7 @@ def remove_empty_folders(folder: str, below: str) -> None:
 
 
 def signature(path: str) -> str | None:
-    """Changes with every write, even one that restores the size and the modification time."""
+    """Returns a text that changes with every write, even one that restores size and modification time."""
     try:
         return signature_of(os.stat(path))
     except OSError:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def align(rows: Sequence[Sequence[str]], alignment: str) -> list[str]:
-    """One line per row. `alignment` has a `<` or a `>` for each column."""
+    """Lays out a table, one line per row. `alignment` has a `<` or a `>` for each column."""
     rows = [[cell if cell.isprintable() else repr(cell)[1:-1] for cell in row] for row in rows]
     widths = [max(len(row[column]) for row in rows) for column in range(len(alignment))]
     return [
