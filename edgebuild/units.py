@@ -1,17 +1,53 @@
 """Quantities as people write and read them."""
 
+import math
 import re
+from collections.abc import Mapping
 
-_SECONDS = {"ms": 1e-3, "": 1.0, "s": 1.0, "sec": 1.0, "min": 60.0, "h": 3600.0}
-_QUANTITY = re.compile(r"([0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?)\s*([a-zA-Z]*)")
+# What each spelling of a unit multiplies the number by. The empty spelling admits a bare number.
+Spellings = Mapping[str, float]
+
+# As in data sheets and linker scripts, a kilobyte is 1,024 bytes.
+_BYTE_PREFIXES = {"k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+BYTES: Spellings = {"": 1, "b": 1, "bytes": 1} | {
+    prefix + ending: factor for prefix, factor in _BYTE_PREFIXES.items() for ending in ("", "b", "ib")
+}
+COUNT: Spellings = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}
+SECONDS: Spellings = {"ms": 1e-3, "": 1, "s": 1, "sec": 1, "min": 60, "h": 3600}
+MICROSECONDS: Spellings = {"us": 1, "ms": 1e3, "s": 1e6}
+SHARE: Spellings = {"": 1, "%": 0.01}
+PERCENT: Spellings = {"": 1, "%": 1}
+
+_QUANTITY = re.compile(
+    r"""
+    (?: (?P<hexadecimal> 0x[0-9a-f]{1,16} )
+      | \+? (?P<decimal> [0-9]{1,3} (?:_[0-9]{3})+ | (?: [0-9]+\.?[0-9]* | \.[0-9]+ ) (?:e[-+]?[0-9]+)? )
+    )
+    \s* (?P<unit> \S* )
+    """,
+    re.VERBOSE,
+)
+
+
+def parse_quantity(text: str, units: Spellings) -> float:
+    """Reads a number with one of `units` in any letter case, such as `48 KiB`; raises ValueError if not.
+
+    The result is finite and not negative. It is an int if it is whole.
+    """
+    plain = text.strip().casefold().replace("\N{GREEK SMALL LETTER MU}", "u")
+    match = _QUANTITY.fullmatch(plain)
+    if not match or match["unit"] not in units:
+        raise ValueError(text)
+    number = float(match["decimal"]) if match["decimal"] else int(match["hexadecimal"], 16)
+    value = float(f"{number * units[match['unit']]:.15g}")  # so that 90.1% is 0.901 to the last bit
+    if not math.isfinite(value):
+        raise ValueError(text)
+    return int(value) if value.is_integer() else value
 
 
 def parse_seconds(text: str) -> float:
     """Reads `90`, `1.5 s` or `10 min`; raises ValueError for anything else."""
-    match = _QUANTITY.fullmatch(text.strip())
-    if not match or match[2].lower() not in _SECONDS:
-        raise ValueError(text)
-    return float(match[1]) * _SECONDS[match[2].lower()]
+    return float(parse_quantity(text, SECONDS))
 
 
 def format_bytes(count: int) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from edgebuild.errors import InputError, suggest
 from edgebuild.formats.yamlfile import Node
-from edgebuild.units import parse_seconds
+from edgebuild.units import Spellings, parse_quantity, parse_seconds
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}(_[0-9]{3})*")
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -100,12 +100,31 @@ class Number(Scalar):
         return int(text) if _INTEGER.fullmatch(text) else float(text)
 
 
+@dataclass(frozen=True)
+class Quantity(Scalar):
+    """A number with one of `units`, in any letter case."""
+
+    meaning: str
+    units: Spellings
+    most: float = 2.0**62
+
+    @property
+    def expected(self) -> str:
+        return self.meaning
+
+    def parse(self, text: str) -> float:
+        value = parse_quantity(text, self.units)
+        if value > self.most:
+            raise ValueError(text)
+        return value
+
+
 class Duration(Scalar):
     expected = "a time such as 90 s, 10 min or 2 h"
 
     def parse(self, text: str) -> float:
         seconds = parse_seconds(text)
-        if not 0 < seconds < math.inf:
+        if not seconds:
             raise ValueError(text)
         return seconds
 

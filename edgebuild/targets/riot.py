@@ -13,6 +13,7 @@ from edgebuild.errors import InputError, ToolError
 from edgebuild.files import StrPath
 from edgebuild.targets.boards import Board, Riot, boards
 from edgebuild.tools import PROGRAMS
+from edgebuild.units import BYTES, parse_quantity
 
 TOOL = "RIOT"  # its name among a step's tools
 HOW_TO_GET = (
@@ -37,7 +38,6 @@ _CORES = {
     r"cortex-m[58]5": "cortex-m55",
     r"rv32.*": "rv32",
 }
-_UNITS = {"": 1, "K": 1024, "M": 1024**2}
 
 
 def checkout() -> str | None:
@@ -155,5 +155,7 @@ def describe(board: Board) -> tuple[Board, list[str]]:
 
 
 def _size(text: str) -> int | None:
-    match = re.fullmatch(r"(0X[0-9A-F]+|[1-9][0-9]*)([KM]?)", text.upper())
-    return int(match[1], 0) * _UNITS[match[2]] if match else None
+    try:
+        return int(parse_quantity(text, BYTES)) or None
+    except ValueError:
+        return None

@@ -1,54 +1,26 @@
 """A case's `require` and `regression` keys."""
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from edgebuild import units
 from edgebuild.errors import InputError, suggest
-from edgebuild.formats.schema import Flag, Key, Record, Scalar, Type
+from edgebuild.formats.schema import Flag, Key, Quantity, Record, Type
 from edgebuild.formats.yamlfile import Node
 
-
-@dataclass(frozen=True)
-class Quantity(Scalar):
-    """A number with one of `units`, in any letter case."""
-
-    meaning: str
-    units: Mapping[str, float]
-    most: float = 2.0**62
-
-    @property
-    def expected(self) -> str:
-        return self.meaning
-
-    def parse(self, text: str) -> float:
-        number = r"[0-9]{1,3}(?:_[0-9]{3})+|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?"
-        match = re.fullmatch(rf"({number})\s*(\S*)", text.lower().replace("\u03bc", "u").replace("\xb5", "u"))
-        if not match or match[2] not in self.units:
-            raise ValueError(text)
-        value = float(f"{float(match[1]) * self.units[match[2]]:.15g}")
-        if not math.isfinite(value) or value > self.most:
-            raise ValueError(text)
-        return int(value) if value.is_integer() else value
-
-
-# As in data sheets and linker scripts, a kilobyte is 1,024 bytes.
-_BYTE_UNITS = {
-    f"{prefix}{end}": 1024**at for at, prefix in enumerate("kmgt", start=1) for end in ("", "b", "ib")
-}
-SIZE = Quantity("a size such as 48 KiB", {"": 1, "b": 1, "bytes": 1, **_BYTE_UNITS})
-_SHARE = Quantity("a share such as 90% or 0.9", {"": 1, "%": 0.01}, most=1)
+SIZE = Quantity("a size such as 48 KiB", units.BYTES)
+_SHARE = Quantity("a share such as 90% or 0.9", units.SHARE, most=1)
 LIMIT_KEYS = {
     "ram": Key(SIZE, "The most RAM, with the stack"),
     "flash": Key(SIZE, "The most flash"),
     "instructions": Key(
-        Quantity("a count such as 6000000 or 6 M", {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}),
+        Quantity("a count such as 6000000 or 6 M", units.COUNT),
         "The most in one inference",
     ),
     "latency": Key(
-        Quantity("a time with its unit, such as 120 ms", {"us": 1, "ms": 1e3, "s": 1e6}),
+        Quantity("a time with its unit, such as 120 ms", units.MICROSECONDS),
         "The longest mean time",
     ),
     "accuracy": Key(_SHARE, "The least top-1 accuracy"),
@@ -95,7 +67,7 @@ def check_boards(folder: str, require: Mapping[str, Any], boards: tuple[str, ...
 
 class Allowance(Quantity):
     def __init__(self) -> None:
-        super().__init__("a share such as 2%, or `off`", {"%": 0.01, "": 0})
+        super().__init__("a share such as 2%, or `off`", units.SHARE)
 
     def parse(self, text: str) -> Any:
         if re.fullmatch(r"[a-zA-Z]+", text) and not Flag().parse(text):
