@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 from statistics import median
 
+import jinja2
+
 from benchmarks.projects import DOIT, empty_project, timed, verdict
 from edgebuild.files import read_json
 from edgebuild.plan.stages import MERGING
@@ -15,18 +17,6 @@ from edgebuild.units import format_bytes
 
 TASKS_PER_CASE = 6
 RUNS = 7
-
-_STOCK_DODO = """
-import shutil
-DOIT_CONFIG = {{"backend": "sqlite3"}}
-
-def task_copy():
-    for case in range({cases}):
-        for step in range({steps}):
-            source, target = f"files/{{case}}.{{step}}", f"files/{{case}}.{{step + 1}}"
-            copy = (shutil.copy, [source, target])
-            yield dict(name=target, actions=[copy], file_dep=[source], targets=[target])
-"""
 
 
 def main() -> int:
@@ -64,7 +54,7 @@ def _measure(cases: int) -> tuple[float, int, float, float]:
 
 
 def _fill_ours(project: Path, cases: int) -> None:
-    """Each case has settings and a model, and so the six tasks of the default targets."""
+    """Builds cases with settings and a model, which have the six tasks of the default targets."""
     for case in range(cases):
         folder = project / "cases" / f"group{case // 100}" / f"case{case}"
         folder.mkdir(parents=True)
@@ -75,14 +65,12 @@ def _fill_ours(project: Path, cases: int) -> None:
 
 def _fill_baselines(folder: Path, cases: int) -> None:
     (folder / "files").mkdir(parents=True)
-    rules = ["all: " + " ".join(f"files/{case}.{TASKS_PER_CASE}" for case in range(cases))]
     for case in range(cases):
         (folder / "files" / f"{case}.0").write_bytes(os.urandom(1024))
-        rules += [
-            f"files/{case}.{step + 1}: files/{case}.{step}\n\tcp $< $@" for step in range(TASKS_PER_CASE)
-        ]
-    (folder / "Makefile").write_text("\n".join(rules) + "\n")
-    (folder / "dodo.py").write_text(_STOCK_DODO.format(cases=cases, steps=TASKS_PER_CASE))
+    for name in ("Makefile", "dodo.py"):
+        source = Path(__file__).with_name(f"stock_{name}.j2").read_text()
+        template = jinja2.Template(source, trim_blocks=True, keep_trailing_newline=True)
+        (folder / name).write_text(template.render(cases=cases, steps=TASKS_PER_CASE))
     timed(DOIT, folder)
 
 

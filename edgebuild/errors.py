@@ -8,9 +8,19 @@ from collections.abc import Iterable
 class EdgebuildError(Exception):
     """Says where the trouble is, what was found, and the way out."""
 
+    code: str | None = None  # tells a program what happened, which the message tells people
+
 
 class InputError(EdgebuildError):
     """A case, model, data set or profile cannot be used as it is."""
+
+
+class SearchError(InputError):
+    """No file, or more than one, matches a pattern."""
+
+    def __init__(self, message: str, code: str) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class MissingFilesError(InputError):

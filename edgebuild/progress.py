@@ -1,6 +1,7 @@
 """Shows how far a long loop is: in doit's live view, or at the terminal of a library's user."""
 
 import contextlib
+import json
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -14,17 +15,17 @@ _mailbox: list[Path] = []
 
 
 def report_to(path: str) -> None:
-    """In a worker, where there is no terminal."""
+    """Sends all progress to a file from now on, since a worker has no terminal."""
     _mailbox[:] = [Path(path)]
 
 
 def latest(path: str) -> tuple[int, int, str] | None:
-    """What is done, the total or 0, and the loop's name."""
+    """Returns what is done, the total or 0, and the loop's name; None if nothing is being reported."""
     try:
-        done, total, doing = Path(path).read_text(encoding="utf-8").split(" ", 2)
-        return int(done), int(total), doing
-    except (OSError, ValueError):
+        news = json.loads(Path(path).read_bytes())
+    except (OSError, ValueError):  # also while it is being written
         return None
+    return news["done"], news["total"], news["doing"]
 
 
 def track(items: Iterable[T], total: int | None, doing: str) -> Iterator[T]:
@@ -47,7 +48,9 @@ def _reporting(items: Iterable[T], total: int, doing: str, path: Path) -> Iterat
             if time.monotonic() >= due:
                 due = time.monotonic() + _SECONDS_BETWEEN
                 with contextlib.suppress(OSError):
-                    path.write_text(f"{done} {total} {doing}", encoding="utf-8")
+                    path.write_text(
+                        json.dumps({"done": done, "total": total, "doing": doing}), encoding="utf-8"
+                    )
             yield item
     finally:
         path.unlink(missing_ok=True)

@@ -35,6 +35,7 @@ class Step(NamedTuple):
     problem: str | None = None  # why it cannot run; the task fails with this
     measures_host: bool = False  # its result holds times of the machine that runs it
     installed: tuple[str, ...] = ()  # inputs that are part of a tool, and only work where they lie
+    problem_code: str | None = None  # that of the error behind `problem`
 
 
 @dataclass

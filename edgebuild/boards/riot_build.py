@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from edgebuild import locks
-from edgebuild.boards.harness_files import HARNESS, ModelCode
+from edgebuild.boards.harness_files import HARNESS, ModelCode, render
 from edgebuild.errors import ToolError
 from edgebuild.files import read_json, signature, write_json, written_since
 from edgebuild.process import CommandError
@@ -32,7 +32,7 @@ class Linked:
 
 
 def makefile(board: Board) -> str:
-    return f"EDGEBUILD_CORE = {board.core}\n" + (HARNESS / "riot.mk").read_text(encoding="ascii")
+    return render("riot.mk", core=board.core)
 
 
 def link(board: Board, code: ModelCode, work: Path, scratch: Path) -> Linked:

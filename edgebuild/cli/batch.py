@@ -13,11 +13,17 @@ from edgebuild.cli.driving import argument, run_doit
 from edgebuild.errors import InputError
 from edgebuild.formats.schema import Choice, Duration, Integer
 from edgebuild.plan import batch
-from edgebuild.project import layout, search
+from edgebuild.project import layout
 from edgebuild.project.config import read_config
 from edgebuild.scaffold import init_project
 
 _DODO = "from edgebuild.engine.loader import task_batch  # noqa: F401\n"
+# Kneron's words, by the code of our error.
+_CAUSES = {
+    "no model": "no onnx model",
+    "no compiler config": "no compiler config",
+    "several matches": "several matches",
+}
 
 
 def declare(commands: Any) -> None:
@@ -72,8 +78,7 @@ def _summarise(report: dict[str, Any], project: Path) -> int:
     for task in report["tasks"]:
         by_case.setdefault(layout.split_task_name(task["name"])[1], []).append(task)
     for warning in report["warnings"]:
-        if "doit clean" not in warning:
-            print(f"warning: {warning}", file=sys.stderr)
+        print(f"warning: {warning}", file=sys.stderr)
     rows, failed = [], 0
     for case, tasks in sorted(by_case.items()):
         seconds = sum(task["seconds"] for task in tasks)
@@ -82,16 +87,8 @@ def _summarise(report: dict[str, Any], project: Path) -> int:
             failed += 1
             log = f"\n  log: {project / layout.log_path(failure['name'])}" if failure["seconds"] else ""
             print(f"error in {case}: {failure['reason']}{log}", file=sys.stderr)
-        status = f"FAILED [{_cause(failure['reason'])}]" if failure else "SUCCESS"
+        status = f"FAILED [{_CAUSES.get(failure['code'], 'compilation failed')}]" if failure else "SUCCESS"
         time = "N/A" if failure and not seconds else f"{seconds / 60:.2f} minutes"
         rows.append(f"{layout.decode(case):<60}: {status:<30} {time:<12}")
     print(*rows, f"=> [{len(rows) - failed}] cases generated, [{failed}] cases failed", sep="\n")
     return int(bool(failed))
-
-
-def _cause(reason: str) -> str:
-    if f": no model: {search.NOTHING}" in reason:
-        return "no onnx model"
-    if f": no compiler config: {search.NOTHING}" in reason:
-        return "no compiler config"
-    return "several matches" if search.SEVERAL in reason else "compilation failed"

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from doit.task import Task
 
@@ -35,13 +35,27 @@ class PlannedTask(Task):
         self.build = build
         self.step = step
 
+    @property
+    def problem_code(self) -> str | None:
+        """The code of the error for which the task could not be planned, if that has one."""
+        return self.step.problem_code if self.step else self.build.plan.broken[self.name].problem_code
+
     def is_current(self) -> bool:
-        """For doit's own commands, such as `list -s`."""
+        """Answers doit's own commands, such as `list -s`."""
         return not self.build.forecast(self.name)
 
 
 class StageGroup(Task):
     """All tasks of one stage."""
+
+
+class _Forecast(NamedTuple):
+    own: list[str]  # reasons for which the task will run
+    upstream: dict[str, str]  # tasks that may change its inputs, each with the cause at the root of that
+
+    @property
+    def root_cause(self) -> str | None:
+        return next(iter([*self.own, *self.upstream.values()]), None)
 
 
 class Build:
@@ -53,7 +67,7 @@ class Build:
         self.outputs = Outputs(state)
         self.cache: CacheSettings | None = None  # the loader sets these two
         self.cluster: ClusterSettings | None = None
-        self._forecasts: dict[str, list[str]] = {}
+        self._forecasts: dict[str, _Forecast] = {}
         self._members: dict[str, list[str]] = {stage.name: [] for stage in STAGES}
 
     @functools.cached_property
@@ -93,30 +107,35 @@ class Build:
         return record
 
     def forecast(self, task: str) -> list[str]:
-        """Why a task would or might run, upstream causes included; empty if it would not."""
+        """Returns why a task would or might run, upstream causes included; nothing if it would not."""
+        own, upstream = self._forecast(task)
+        return own + [f"if {name} gives a new result ({cause})" for name, cause in upstream.items()]
+
+    def must_run(self, task: str) -> bool:
+        """Says whether a task would run whatever the tasks before it give."""
+        return bool(self._forecast(task).own)
+
+    def _forecast(self, task: str) -> _Forecast:
         if task not in self._forecasts:
-            self._forecasts[task] = self._forecast(task)
+            self._forecasts[task] = self._look_ahead(task)
         return self._forecasts[task]
 
-    def _forecast(self, task: str) -> list[str]:
+    def _look_ahead(self, task: str) -> _Forecast:
         if task in self.plan.broken:
-            return [f"it will fail: {self.plan.broken[task].problem}"]
+            return _Forecast([f"it will fail: {self.plan.broken[task].problem}"], {})
         step = self.plan.steps[task]
         inputs = set(step.inputs.values())
-        upstream, pending = [], set()
+        upstream: dict[str, str] = {}
+        pending: set[str] = set()
         for name in step.after:
             before = self.plan.steps[name]
             files = inputs.intersection(f"{before.folder}/{output}" for output in before.outputs)
-            if files and self.forecast(name):
-                upstream.append(f"if {name} gives a new result ({self._root_cause(name)})")
+            if files and (cause := self._forecast(name).root_cause):
+                upstream[name] = cause
                 pending |= files
         record = self.record(task)
         own = list(self.staleness.reasons(step, record, pending))
-        return own + upstream if record else own
-
-    def _root_cause(self, task: str) -> str:
-        cause = self.forecast(task)[0]
-        return cause.partition(" gives a new result (")[2][:-1] if cause.startswith("if ") else cause
+        return _Forecast(own, upstream if record else {})
 
     @functools.cached_property
     def dependants(self) -> dict[str, list[Step]]:

@@ -13,7 +13,7 @@ from doit.control import TaskControl
 from doit.exceptions import InvalidCommand, InvalidDodoFile, InvalidTask
 from doit.task import Stream, Task
 
-from edgebuild.engine import outputs
+from edgebuild.engine import events, outputs
 from edgebuild.engine.build import Build, PlannedTask, StageGroup
 from edgebuild.engine.garbage import collection_paused
 from edgebuild.engine.reporter import Reporter
@@ -38,6 +38,7 @@ class ProjectCommand(DoitCmdBase):
 
     def parse_execute(self, in_args: list[str]) -> int:
         raise_on_stop()
+        events.connect()
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         status = COULD_NOT_RUN
@@ -52,7 +53,7 @@ class ProjectCommand(DoitCmdBase):
             self.problem = "the output was closed"
         except OSError as error:
             self.problem = describe_os_error(error)
-        print(f"ERROR: {self.problem}", file=sys.stderr)
+        events.error(str(self.problem))
         return status
 
     @property
@@ -89,8 +90,9 @@ class Run(ProjectCommand, cmd_run.Run):
             except (OSError, EdgebuildError, Interrupted) as error:
                 _remove_reports()  # an earlier run's must not pass for this one's
                 reason = describe_os_error(error) if isinstance(error, OSError) else error
-                print(f"ERROR: cannot write {layout.REPORT}: {reason}", file=sys.stderr)
+                events.error(f"cannot write {layout.REPORT}: {reason}")
                 return status or COULD_NOT_RUN
+            events.send("report")
         return status
 
     @collection_paused()  # until the runner starts a task
@@ -110,7 +112,8 @@ class Run(ProjectCommand, cmd_run.Run):
         self._choose(control, single)
         self.results.baseline = self.build.plan.baseline
         self.results.warnings += self.build.plan.warnings
-        if removed := self.build.removed_tasks():
+        removed = self.build.removed_tasks()
+        if removed and self.build.plan.warns_of_removed:
             self.results.warnings.append(
                 f"{layout.BUILD}/ holds outputs of {plural(len(removed), 'removed task')}; "
                 "`doit clean --removed` deletes them"
@@ -283,24 +286,28 @@ class Why(ProjectCommand):
         for name, task in tasks.items():
             if name not in needed or task.has_subtask:
                 continue
-            if isinstance(task, PlannedTask):
-                reasons = self.build.forecast(name)
-                if reasons and task.step and (obstacle := request.holds_back(task.step)):
-                    if not task.step.stage.optional or request.asks_for(task.step):
-                        print(f"{name} will not run\n  it {obstacle}", file=self.outstream)
-                    continue
-            else:
-                is_stale = self.dep_manager.get_status(task, tasks).status != "up-to-date"
-                reasons = ["out of date by doit's rules; see `doit info`"] if is_stale else []
-            verdict = (
-                "up to date" if not reasons else "may run" if reasons[0].startswith("if ") else "will run"
-            )
+            verdict, reasons = self._judge(task, tasks)
+            step = task.step if isinstance(task, PlannedTask) else None
+            if reasons and step and (obstacle := request.holds_back(step)):
+                if not step.stage.optional or request.asks_for(step):
+                    self._show(f"{name} will not run", [f"it {obstacle}"])
+                continue
             counts[verdict] += 1
             if reasons:
-                print(
-                    f"{name} {verdict}", *(f"  {reason}" for reason in reasons), sep="\n", file=self.outstream
-                )
-        print(
-            "Tasks: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()),
-            file=self.outstream,
-        )
+                self._show(f"{name} {verdict}", reasons)
+        totals = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+        self._show(f"Tasks: {totals}", [])
+
+    def _judge(self, task: Task, tasks: dict[str, Task]) -> tuple[str, list[str]]:
+        """Returns whether a task will run, may run or is up to date, and the reasons."""
+        if not isinstance(task, PlannedTask):
+            if self.dep_manager.get_status(task, tasks).status == "up-to-date":
+                return "up to date", []
+            return "will run", ["out of date by doit's rules; see `doit info`"]
+        reasons = self.build.forecast(task.name)
+        if not reasons:
+            return "up to date", []
+        return "will run" if self.build.must_run(task.name) else "may run", reasons
+
+    def _show(self, heading: str, reasons: list[str]) -> None:
+        print(heading, *reasons, sep="\n  ", file=self.outstream)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 from doit.reporter import ZeroReporter
 from doit.task import Task
 
-from edgebuild.engine.build import StageGroup
+from edgebuild.engine import events
+from edgebuild.engine.build import PlannedTask, StageGroup
 from edgebuild.engine.selection import with_dependencies
 from edgebuild.report.results import Results
 from edgebuild.report.summary import paint, summary
@@ -41,7 +42,11 @@ class Reporter(ZeroReporter):
     def add_success(self, task: Task) -> None:
         outcome = self._results.outcomes[task.name]
         line = f"{paint(f'{outcome.status:<7}', outcome.status, self._colour)} {task.name}"
-        line += f" ({outcome.seconds:.1f} s)" if outcome.seconds else ""
+        if outcome.seconds:
+            line += f" ({outcome.seconds:.1f} s)"
+        if outcome.status != "skipped":
+            code = task.problem_code if isinstance(task, PlannedTask) else None
+            events.send("task", name=task.name, line=line, code=code)
         if self._progress:
             self._progress.end(task.name, line, len(self._results.outcomes))
         else:

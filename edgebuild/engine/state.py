@@ -4,10 +4,10 @@ import contextlib
 import json
 import os
 import sqlite3
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from edgebuild.engine import events
 from edgebuild.errors import EdgebuildError
 
 FORMAT = 1
@@ -42,7 +42,7 @@ class State:
             except (sqlite3.Error, ValueError) as error:
                 if _is_out_of_space(error):
                     raise self._failure(error) from None
-                print(f"notice: discarding {self.name} ({error}); all tasks will run", file=sys.stderr)
+                events.notice(f"discarding {self.name} ({error}); all tasks will run")
                 self.dump()
                 self._tasks = {}
                 self._damaged = True

@@ -42,6 +42,7 @@ class Plan:
     optional_steps: Callable[[], Iterator[Step]]  # made only on demand, and then added to `steps`
     baseline: dict[str, Any]
     config: Config = field(default_factory=Config)
+    warns_of_removed: bool = True  # tasks, whose outputs `doit clean` can delete
 
 
 def make_plan(found: Discovery) -> Plan:

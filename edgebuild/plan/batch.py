@@ -65,4 +65,4 @@ def batch_plan() -> Plan:
             steps[name] = step._replace(name=name, folder=folder)
         elif stage in (CONVERT.name, INSPECT.name, QUANTIZE.name, REFERENCE.name):
             steps[step.name] = step
-    return replace(plan, steps=steps)
+    return replace(plan, steps=steps, warns_of_removed=False)

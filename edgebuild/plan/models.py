@@ -224,7 +224,7 @@ class ModelSteps:
                 inputs["config"] = search.find(folder, compiler.config, "compiler config")
             found = self._targets.installation(platform)
         except EdgebuildError as error:
-            return step._replace(problem=str(error))
+            return step._replace(problem=str(error), problem_code=error.code)
         settings = {
             "platform": platform,
             "name": self._given.name,

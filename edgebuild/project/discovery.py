@@ -35,6 +35,7 @@ class BrokenCase:
     name: str
     problem: str
     has_profiles: bool
+    problem_code: str | None = None
 
 
 @dataclass
@@ -161,7 +162,7 @@ class _Walk:
             self.found.cases.append(Case(self.name(folder), given, folder.path))
         except InputError as error:
             has_profiles = "profile" in folder.files or "metis" in folder.files
-            self.found.broken.append(BrokenCase(self.name(folder), str(error), has_profiles))
+            self.found.broken.append(BrokenCase(self.name(folder), str(error), has_profiles, error.code))
 
     def inside(self, folder: _Folder) -> list[_Folder]:
         below = [self.scan(path, folder.ancestors) for path in folder.subfolders]

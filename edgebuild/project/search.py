@@ -5,10 +5,7 @@ import fnmatch
 import os
 from collections.abc import Sequence
 
-from edgebuild.errors import InputError
-
-NOTHING = "nothing in it is named like"
-SEVERAL = "match equally well"
+from edgebuild.errors import SearchError
 
 
 def is_match(name: str, patterns: Sequence[str]) -> bool:
@@ -27,13 +24,18 @@ def find(folder: str, patterns: Sequence[str], what: str) -> str:
                     entries += (entry for entry in os.scandir(path) if not entry.name.startswith("."))
         found = sorted(entry.path for entry in entries if is_match(entry.name, patterns) and entry.is_file())
         if len(found) > 1:
-            raise InputError(
-                f"{' and '.join(found[:4])} {SEVERAL} as the {what}; keep one, or move the rest deeper"
+            raise SearchError(
+                f"{' and '.join(found[:4])} match equally well as the {what}; "
+                "keep one, or move the rest deeper",
+                code="several matches",
             )
         if found:
             return found[0]
         level = [entry.path for entry in entries if entry.is_dir()]
-    raise InputError(f"{folder}: no {what}: {NOTHING} {patterns[0]}; add or rename the file")
+    raise SearchError(
+        f"{folder}: no {what}: nothing in it is named like {patterns[0]}; add or rename the file",
+        code=f"no {what}",
+    )
 
 
 def files_of(path: str) -> list[str]:

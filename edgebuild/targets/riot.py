@@ -4,9 +4,11 @@ import contextlib
 import functools
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from edgebuild import process
 from edgebuild.errors import InputError, ToolError
@@ -21,6 +23,7 @@ HOW_TO_GET = (
     "(no spaces may be in that path)"
 )
 
+_HERE = Path(__file__).parent
 _PLAIN_PATH = re.compile(r"[\w./+@~-]+")
 # An outer make's or another project's variables would change the firmware behind the build's back.
 _NOT_INHERITED = re.compile(
@@ -110,17 +113,22 @@ def make(riot: Riot, folder: StrPath, words: Sequence[str], timeout: float | Non
 
 
 def ask(riot: Riot, folder: StrPath, names: Sequence[str], words: Sequence[str] = ()) -> dict[str, str]:
-    """The values of variables in the application at `folder`."""
-    rule = "edgebuild-ask: ; @:" + "".join(f"$(info edgebuild:{name}=$({name}))" for name in names)
-    answer = make(riot, folder, [*words, f"--eval={rule}", "edgebuild-ask"], timeout=120)
-    return {name: value.strip() for name, value in re.findall(r"(?m)^edgebuild:(\w+)=(.*)$", answer)}
+    """Returns the values of variables in the application at `folder`."""
+    with tempfile.TemporaryDirectory(prefix="edgebuild-", dir=temporary_root()) as answers:
+        # A copy with a relative name, which is not taken for one of RIOT's own makefiles.
+        shutil.copyfile(_HERE / "ask.mk", Path(folder, "ask.mk"))
+        question = [f"EDGEBUILD_ASKED={' '.join(names)}", f"EDGEBUILD_ANSWERS={answers}", "edgebuild-ask"]
+        make(riot, folder, ["-f", "Makefile", "-f", "ask.mk", *words, *question], timeout=120)
+        try:
+            return {name: os.fsdecode(Path(answers, name).read_bytes()).strip() for name in names}
+        except FileNotFoundError:
+            raise ToolError("RIOT needs GNU make 4 or newer; install it, and name it in MAKE") from None
 
 
 @contextlib.contextmanager
 def _empty_application() -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="edgebuild-", dir=temporary_root()) as folder:
-        with open(f"{folder}/Makefile", "w", encoding="ascii") as file:
-            file.write("APPLICATION = empty\ninclude $(RIOTBASE)/Makefile.include\n")
+        shutil.copyfile(_HERE / "empty.mk", Path(folder, "Makefile"))
         yield folder
 
 
