@@ -20,9 +20,8 @@ def test_an_old_name_gives_what_its_successors_define(old):
 
 
 def test_a_module_can_be_taken_from_its_old_package():
-    from edgebuild.models import load
-
     from edgebuild.compiler.load import load_model
+    from edgebuild.models import load
     from edgebuild.project import riot
     from edgebuild.targets import riot as moved
 

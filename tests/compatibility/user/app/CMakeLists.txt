@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.13)
+project(app C)
+add_subdirectory(digits)
+add_subdirectory(memory)
+add_subdirectory(mobile)
+add_executable(app main.c)
+target_compile_options(app PRIVATE -Wall -Wextra -Werror)
+target_link_libraries(app PRIVATE edgebuild::digits edgebuild::memory edgebuild::mobile)
