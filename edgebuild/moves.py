@@ -30,6 +30,7 @@ MOVES: dict[str, str | tuple[str, ...]] = {
     "codegen.layers": "compiler.codegen.layers",
     "codegen.program": "compiler.codegen.program",
     "engine.worker": "engine.workers.worker",
+    "gate.figures": "figures",
     "models": "compiler",
     "models.builder": "compiler.ops.builder",
     "models.channels_last": "compiler.passes.layout",

@@ -4,11 +4,12 @@ from typing import Any
 
 from doit.control import TaskControl
 
+from edgebuild import figures
 from edgebuild.engine.commands import Run
 from edgebuild.engine.selection import select, with_dependencies
 from edgebuild.errors import InputError
 from edgebuild.files import read_json
-from edgebuild.gate import baseline, figures
+from edgebuild.gate import baseline
 from edgebuild.plan.stages import CODEGEN, EVALUATE
 from edgebuild.project import layout
 from edgebuild.units import plural
@@ -21,8 +22,9 @@ class Baseline(Run):
     doc_description = "Entries that are not selected, or whose evaluation fails, stay as they are."
 
     def _choose(self, control: TaskControl, single: bool) -> None:
-        """The evaluations among the selected tasks and before them; no check, which has the old figures."""
-        plan, words = self.build.plan, self.sel_tasks or [EVALUATE.name, *self.build.plan.broken]
+        """Selects the evaluations that the named tasks need, and no check, which has the old figures."""
+        plan = self.build.plan
+        words = self.sel_tasks or [EVALUATE.name, *plan.broken]
         self._entries = baseline.read()
         needed = with_dependencies(control.tasks, select(words, control.tasks, plan))
         chosen = [
@@ -38,7 +40,7 @@ class Baseline(Run):
         control.process(chosen)
 
     def _finish(self) -> None:
-        plan, outcomes = self.build.plan, self.results.outcomes.values()
+        plan = self.build.plan
         broken = {case.name for case in plan.broken.values()}
         entries = {
             key: entry
@@ -46,9 +48,9 @@ class Baseline(Run):
             if f"{EVALUATE.name}:{key}" in plan.steps or key.partition("@")[0] in broken
         }
         done = [
-            each.name
-            for each in outcomes
-            if each.name.startswith("evaluate:") and each.status in ("built", "fresh", "cached")
+            name
+            for name, outcome in self.results.outcomes.items()
+            if name.startswith("evaluate:") and outcome.status in ("built", "fresh", "cached")
         ]
         entries.update({name.partition(":")[2]: self._entry(name) for name in done})
         if done:

@@ -38,7 +38,7 @@ def _last_stamp() -> str:
 
 
 def _stamp(results: Results, rows: str) -> str:
-    """All that the reports of a whole run depend on, if no task's outputs change."""
+    """Hashes all that the reports of a whole run depend on, if no task's outputs change."""
     code = (
         entry.path for folder in (_CODE, f"{_CODE}/page") for entry in os.scandir(folder) if entry.is_file()
     )
@@ -49,7 +49,8 @@ def _stamp(results: Results, rows: str) -> str:
 
 def _rows(results: Results, build: Build) -> Iterator[Row]:
     plan = build.plan
-    yield from (Row(each.name, "", "broken", "failed", each.problem) for each in plan.broken.values())
+    for broken in plan.broken.values():
+        yield Row(broken.name, target="", kind="broken", status="failed", message=broken.problem)
     for name, step in plan.steps.items():
         if step.stage.name not in (COMPILE.name, EVALUATE.name, SCHEDULE.name):
             continue
@@ -57,6 +58,5 @@ def _rows(results: Results, build: Build) -> Iterator[Row]:
         check = plan.steps.get(layout.task_name(CHECK.name, case, target)) if step.stage is EVALUATE else None
         is_stale = name not in results.outcomes and bool(build.forecast(name))
         rules = {**(check.settings if check else {}), "baseline": plan.baseline.get(f"{case}@{target}")}
-        yield make_row(
-            name, (build.record(name) or {}).get("figures"), is_stale, rules, results, check and check.name
-        )
+        figures = (build.record(name) or {}).get("figures")
+        yield make_row(name, figures, is_stale, rules, results, check.name if check else None)

@@ -281,7 +281,9 @@ class StepRunner(Runner):
         if isinstance(base_fail, UnmetDependency):
             first = node.bad_deps[0].task.name
             self._causes[name] = self._causes.get(first, first)
-            self._results.add(Outcome(name, "skipped", 0.0, f"{self._causes[name]} failed"))
+            self._results.add(
+                Outcome(name, "skipped", 0.0, f"{self._causes[name]} failed", cause=self._causes[name])
+            )
         else:
             message = base_fail.message.strip()
             if not isinstance(task, PlannedTask):

@@ -2,13 +2,12 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from edgebuild.errors import InputError
+from edgebuild.figures import FIGURES, LAYER_FIGURES
 from edgebuild.files import parse_json, replace_users_file
-from edgebuild.gate.figures import FIGURES, LAYER_FIGURES
 
 FILE = "baseline.json"
 FORMAT = 1
@@ -16,6 +15,7 @@ MAX_FILE_BYTES = 64 * 1024**2
 
 
 def read(path: str = FILE) -> dict[str, Any]:
+    """Returns the checked entries; none if there is no file."""
     if not os.path.lexists(path):
         return {}
     content = parse_json(path, MAX_FILE_BYTES)
@@ -25,24 +25,23 @@ def read(path: str = FILE) -> dict[str, Any]:
             f"{path}: has format {version}, and this edgebuild knows {FORMAT}; upgrade edgebuild"
         )
     entries = content.get("figures") if version == FORMAT else None
-    damaged = (
-        [name for name, each in entries.items() if not _is_sound(each)]
-        if isinstance(entries, dict)
-        else ["figures"]
-    )
-    if damaged:
-        raise InputError(
-            f"{path}: {damaged[0]!r} is damaged; restore the file, or delete it and run `doit baseline`"
-        )
-    assert entries is not None
+    if not isinstance(entries, dict):
+        raise _damaged(path, "figures")
+    for name, entry in entries.items():
+        if not _is_sound(entry):
+            raise _damaged(path, name)
     return entries
+
+
+def _damaged(path: str, key: str) -> InputError:
+    return InputError(f"{path}: {key!r} is damaged; restore the file, or delete it and run `doit baseline`")
 
 
 def _are_numbers(values: Any, count: int) -> bool:
     return (
         isinstance(values, list)
         and len(values) == count
-        and all(isinstance(each, int | float) and abs(each) < 2**63 for each in values)
+        and all(isinstance(value, int | float) and abs(value) < 2**63 for value in values)
     )
 
 
@@ -52,16 +51,23 @@ def _is_sound(entry: Any) -> bool:
         and all(entry.get(key) is None or _are_numbers([entry[key]], 1) for key in FIGURES)
         and (entry.get("interval") is None or _are_numbers(entry["interval"], 2))
         and all(isinstance(entry.get(key, {}), dict) for key in ("layers", "toolchain"))
-        and all(_are_numbers(each, len(LAYER_FIGURES)) for each in entry.get("layers", {}).values())
+        and all(_are_numbers(layer, len(LAYER_FIGURES)) for layer in entry.get("layers", {}).values())
     )
 
 
 def write(entries: Mapping[str, Mapping[str, Any]], path: str = FILE) -> None:
+    """Replaces the file with these entries, less the figures that are missing."""
     figures = {
-        name: {key: each for key, each in entry.items() if each is not None}
+        name: {key: value for key, value in entry.items() if value is not None}
         for name, entry in entries.items()
     }
-    text = json.dumps({"format": FORMAT, "figures": figures}, indent=2, sort_keys=True)
-    replace_users_file(
-        path, re.sub(r"\[\n[^\]]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text) + "\n"
-    )
+    replace_users_file(path, _to_json({"format": FORMAT, "figures": figures}) + "\n")
+
+
+def _to_json(value: Any, indent: str = "") -> str:
+    """Writes JSON with a line for each key, sorted, and each list on one line."""
+    if not (isinstance(value, dict) and value):
+        return json.dumps(value)
+    inner = indent + "  "
+    lines = [f"{inner}{json.dumps(key)}: {_to_json(value[key], inner)}" for key in sorted(value)]
+    return "{\n" + ",\n".join(lines) + f"\n{indent}}}"

@@ -1,19 +1,13 @@
 """The verdict on each figure. The task `check` and the reports both come here, so they cannot disagree."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from edgebuild.gate.figures import FIGURES, LAYER_FIGURES, Entry, show, show_change, show_difference
-from edgebuild.project.keys.budgets import DEFAULT_ALLOWANCES
+from edgebuild.figures import FIGURES, LAYER_FIGURES, Entry, Figure, show, show_change, show_difference
 
 NAMED_LAYERS = 3
 
-_WHY_MISSING = {
-    "instructions": "only the qemu-* boards count instructions",
-    "accuracy": "that takes `data` with class labels",
-    "ram": "its stack is not measured",
-}
-_EXPLAINED_BY = {"instructions": "operations", "latency": "operations", "flash": "flash", "ram": "ram"}
+_ROUNDING = 1e-12
 
 
 class Verdict(NamedTuple):
@@ -23,6 +17,7 @@ class Verdict(NamedTuple):
     baseline: float | None
     change: str | None
     problems: list[str]
+    has_regressed: bool = False  # one of the problems is with the baseline
 
 
 def judge(
@@ -32,97 +27,150 @@ def judge(
     before: Entry | None,
     allowances: Mapping[str, float | None],
 ) -> list[Verdict]:
-    verdicts = []
-    for figure in FIGURES:
-        value, limit, old = now[figure], limits.get(figure), (before or {}).get(figure)
-        problems = [] if limit is None else list(_against_limit(board, figure, now, limit))
-        change = None if value is None or old is None else show_change(figure, value, old)
-        if before and figure == "latency" and now["machine"] != before.get("machine"):
-            old, change = None, "on another machine"
-        allowance = allowances.get(figure, DEFAULT_ALLOWANCES[figure])
-        is_counted = figure == "latency" and now["timing"] == "emulated" and now["instructions"]  # said once
-        if before and old is not None and allowance is not None and not is_counted:
-            problems += _against_baseline(figure, now, before, allowance)
-        verdicts.append(Verdict(figure, value, limit, old, change, problems))
-    return verdicts
-
-
-def _named(figure: str, now: Entry) -> str:
-    return f"latency ({now['timing']})" if figure == "latency" else figure
-
-
-def _against_limit(board: str, figure: str, now: Entry, limit: float) -> Iterator[str]:
-    value, is_floor = now[figure], figure == "accuracy"
-    if value is None:
-        yield (
-            f"the budget for {figure} cannot be judged on {board}: {_WHY_MISSING[figure]}; provide that, or "
-            "give the limit under another board's name"
+    """Compares every figure with its limit and with the baseline `before`. None allows any regression."""
+    return [
+        _judge_figure(
+            figure, board, now, limits.get(key), before or {}, allowances.get(key, figure.allowance)
         )
-    elif (excess := limit - value if is_floor else value - limit) > 1e-12:
-        yield (
-            f"{_named(figure, now)} is {show(figure, value)}, {'under' if is_floor else 'over'} its budget "
-            f"of {show(figure, limit)} by {show_difference(figure, excess)}"
-        )
+        for key, figure in FIGURES.items()
+    ]
 
 
-def _against_baseline(figure: str, now: Entry, before: Entry, allowance: float) -> Iterator[str]:
-    value, old = now[figure], before[figure]
+def as_json(verdicts: Sequence[Verdict]) -> dict[str, Any]:
+    """Returns the `figures` of check.json and report.json."""
+    return {
+        verdict.figure: {"value": verdict.value, "limit": verdict.limit, "baseline": verdict.baseline}
+        for verdict in verdicts
+    }
+
+
+def _judge_figure(
+    figure: Figure, board: str, now: Entry, limit: float | None, before: Entry, allowance: float | None
+) -> Verdict:
+    value = now.get(figure.key)  # a stale evaluation may be older than the figure
+    old = before.get(figure.key)
+    change = None
+    if before and figure.is_timed and now["machine"] != before.get("machine"):
+        old = None
+        change = "on another machine"
+    elif value is not None and old is not None:
+        change = show_change(figure.key, value, old)
+
+    overrun = None if limit is None else _against_limit(figure, board, now, limit)
+    # A time that is made from a count of instructions regresses with that count, which is said once.
+    is_counted = figure.is_timed and now["timing"] == "emulated" and now["instructions"]
+    regression = None
+    if old is not None and allowance is not None and not is_counted:
+        regression = _against_baseline(figure, now, before, allowance)
+    problems = [problem for problem in (overrun, regression) if problem]
+    return Verdict(figure.key, value, limit, old, change, problems, has_regressed=bool(regression))
+
+
+def _name_in_messages(figure: Figure, now: Entry) -> str:
+    return f"{figure.key} ({now['timing']})" if figure.is_timed else figure.key
+
+
+def _worse_by(figure: Figure, value: float, other: float) -> float:
+    """Returns how much worse `value` is than `other`; less than 0 if it is better."""
+    return other - value if figure.higher_is_better else value - other
+
+
+def _against_limit(figure: Figure, board: str, now: Entry, limit: float) -> str | None:
+    """Describes how the figure breaks its budget, if it does."""
+    value = now.get(figure.key)
     if value is None:
-        yield f"{figure} is in the baseline, but can no longer be judged: {_WHY_MISSING[figure]}"
-        return
-    if figure == "accuracy":
-        is_worse, allowed = old - value > allowance + 1e-12, show_difference(figure, allowance)
+        return (
+            f"the budget for {figure.key} cannot be judged on {board}: {figure.why_missing}; provide that, "
+            "or give the limit under another board's name"
+        )
+    excess = _worse_by(figure, value, limit)
+    if excess <= _ROUNDING:
+        return None
+    side = "under" if figure.higher_is_better else "over"
+    return (
+        f"{_name_in_messages(figure, now)} is {show(figure.key, value)}, {side} its budget "
+        f"of {show(figure.key, limit)} by {show_difference(figure.key, excess)}"
+    )
+
+
+def _against_baseline(figure: Figure, now: Entry, before: Entry, allowance: float) -> str | None:
+    """Describes how the figure has regressed, if it has."""
+    value = now.get(figure.key)
+    if value is None:
+        return f"{figure.key} is in the baseline, but can no longer be judged: {figure.why_missing}"
+    old = before[figure.key]
+    if figure.unit.is_share:
+        is_worse = _worse_by(figure, value, old) > allowance + _ROUNDING
+        allowed = show_difference(figure.key, allowance)
     else:
-        # Measured times count as worse only if their confidence intervals are that far apart.
-        least, most = (
-            (each.get("interval") if figure == "latency" else None) or [each[figure]]
-            for each in (now, before)
-        )
-        is_worse, allowed = least[0] > most[-1] * (1 + allowance), f"{allowance * 100:g}%"
-    if is_worse:
-        yield (
-            f"{_named(figure, now)} regressed from {show(figure, old)} in the baseline to "
-            f"{show(figure, value)} ({show_change(figure, value, old)}, where {allowed} is allowed)"
-        )
+        is_worse = _is_worse_by_share(figure, now, before, allowance)
+        allowed = f"{allowance * 100:g}%"
+    if not is_worse:
+        return None
+    return (
+        f"{_name_in_messages(figure, now)} regressed from {show(figure.key, old)} in the baseline to "
+        f"{show(figure.key, value)} ({show_change(figure.key, value, old)}, where {allowed} is allowed)"
+    )
+
+
+def _is_worse_by_share(figure: Figure, now: Entry, before: Entry, share: float) -> bool:
+    """Says whether even the best that the figure may be now is that much worse than its worst before."""
+    least_now, most_now = _bounds(figure, now)
+    least_before, most_before = _bounds(figure, before)
+    if figure.higher_is_better:
+        return most_now < least_before * (1 - share)
+    return least_now > most_before * (1 + share)
+
+
+def _bounds(figure: Figure, entry: Entry) -> Sequence[float]:
+    """Returns the figure's confidence interval, which is a single point unless it is a measured time."""
+    interval = entry.get(figure.interval_key) if figure.interval_key else None
+    return interval or (entry[figure.key], entry[figure.key])
 
 
 def explain(verdicts: list[Verdict], now: Entry, before: Entry | None) -> list[str]:
-    """Each problem with the layers behind it, and then what to do. Nothing if all is well."""
+    """Lists each problem with the layers behind it, and then what to do. Nothing if all is well."""
     lines = []
     for verdict in verdicts:
         lines += verdict.problems
-        if verdict.problems and verdict.value is not None and verdict.figure in _EXPLAINED_BY:
-            lines += _culprits(_EXPLAINED_BY[verdict.figure], now, before)
-    if not (lines and before):
-        return lines
-    tools, earlier = now["toolchain"], before.get("toolchain", {})
-    for name in sorted(tools.keys() & earlier.keys()):
-        if tools[name] != earlier[name]:
-            lines.append(
-                f"a possible cause: the baseline was made with {name} {earlier[name]}, and this with "
-                f"{tools[name]}"
-            )
-    if any("baseline" in problem for verdict in verdicts for problem in verdict.problems):
+        layer_figure = FIGURES[verdict.figure].layer_figure
+        if verdict.problems and verdict.value is not None and layer_figure:
+            lines += _layers_to_blame(layer_figure, now, before or {})
+    if lines and before:
+        lines += _changed_tools(now["toolchain"], before.get("toolchain", {}))
+    if any(verdict.has_regressed for verdict in verdicts):
         lines.append("if the change is intended, `doit baseline` accepts it")
     return lines
 
 
-def _culprits(kind: str, now: Entry, before: Entry | None) -> Iterator[str]:
-    def amounts(entry: Entry | None) -> dict[str, Any]:
-        return {
-            name: each[LAYER_FIGURES.index(kind)] for name, each in (entry or {}).get("layers", {}).items()
-        }
+def _changed_tools(now: Mapping[str, str], before: Mapping[str, str]) -> list[str]:
+    return [
+        f"a possible cause: the baseline was made with {name} {before[name]}, and this with {now[name]}"
+        for name in sorted(now.keys() & before.keys())
+        if now[name] != before[name]
+    ]
 
-    new, old = amounts(now), amounts(before)
-    grown = {
-        name: amount - old.get(name, 0) for name, amount in new.items() if old and amount > old.get(name, 0)
-    }
-    ranked, unit = grown or new, " operations" * (kind == "operations")
-    names = sorted(ranked, key=lambda name: -ranked[name])[:NAMED_LAYERS]
-    parts = (
-        f"{name!r} "
-        f"{'+' * bool(grown)}{show(kind, ranked[name])}{unit}{' (new)' * bool(grown and name not in old)}"
-        for name in names
-    )
-    if names:
-        yield f"  the layers that {'grew' if grown else 'take'} most: {', '.join(parts)}"
+
+def _layers_to_blame(layer_figure: str, now: Entry, before: Entry) -> list[str]:
+    """Names the layers that grew most or, if none did, the largest: one line, or none without layers."""
+    new = _by_layer(layer_figure, now)
+    old = _by_layer(layer_figure, before)
+    unit = "operations" if layer_figure == "operations" else "B"
+    growth = {name: amount - old.get(name, 0) for name, amount in new.items() if amount > old.get(name, 0)}
+    if old and growth:
+        parts = []
+        for name in _largest(growth):
+            remark = "" if name in old else " (new)"
+            parts.append(f"{name!r} +{growth[name]:,.0f} {unit}{remark}")
+        return [f"  the layers that grew most: {', '.join(parts)}"]
+    parts = [f"{name!r} {new[name]:,.0f} {unit}" for name in _largest(new)]
+    return [f"  the layers that take most: {', '.join(parts)}"] if parts else []
+
+
+def _by_layer(layer_figure: str, entry: Entry) -> dict[str, float]:
+    position = LAYER_FIGURES.index(layer_figure)
+    return {name: amounts[position] for name, amounts in entry.get("layers", {}).items()}
+
+
+def _largest(amounts: Mapping[str, float]) -> list[str]:
+    return sorted(amounts, key=lambda name: -amounts[name])[:NAMED_LAYERS]

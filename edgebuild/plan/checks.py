@@ -23,10 +23,11 @@ class CheckSteps:
 
     def of_case(self, case: Case) -> Iterator[Step]:
         given = case.settings
-        for board in (
-            given.boards if given.model and (given.require or self.baseline or self._problem) else ()
-        ):
-            limits, before = limits_for(given.require or {}, board), self.baseline.get(f"{case.name}@{board}")
+        if not given.model or not (given.require or self.baseline or self._problem):
+            return
+        for board in given.boards:
+            limits = limits_for(given.require or {}, board)
+            before = self.baseline.get(f"{case.name}@{board}")
             if not (limits or before or self._problem):
                 continue
             settings = {

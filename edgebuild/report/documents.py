@@ -8,20 +8,24 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
+from edgebuild.figures import FIGURES, LABELS, show
 from edgebuild.files import write_atomically
-from edgebuild.gate.figures import FIGURES, LABELS, show
-from edgebuild.gate.judge import Verdict
+from edgebuild.gate.judge import Verdict, as_json
 from edgebuild.project import layout
 from edgebuild.report import html
-from edgebuild.report.results import Results
+from edgebuild.report.results import Outcome, Results
 from edgebuild.report.rows import Row
 
 # GitHub shows at most 1 MiB of a step's summary, and 65,536 characters of a comment.
-MAX_ROWS, MAX_FAILURES, MAX_MESSAGE = 150, 15, 2000
+MAX_ROWS = 150
+MAX_FAILURES = 15
+MAX_MESSAGE = 2000
+
+_JUNIT_TAGS = {"failed": "failure", "skipped": "skipped"}
 
 
 def write_all(results: Results, rows: list[Row]) -> str:
-    """Returns the rows as JSON, for report.json."""
+    """Writes every document, and returns the rows as JSON, for report.json."""
     rows.sort(key=lambda row: (row.status != "failed", row.name, row.kind, row.target))
     write_atomically(layout.MARKDOWN, "\n".join(markdown(results, rows)) + "\n")
     write_atomically(layout.CSV, table(rows))
@@ -31,111 +35,125 @@ def write_all(results: Results, rows: list[Row]) -> str:
 
 
 def _record(row: Row) -> dict[str, Any]:
-    figures = {
-        each.figure: {"value": each.value, "limit": each.limit, "baseline": each.baseline}
-        for each in row.verdicts
+    return {
+        "case": row.name,
+        "target": row.target,
+        "kind": row.kind,
+        "status": row.status,
+        "timing": row.timing or None,
+        "figures": as_json(row.verdicts),
     }
-    facts = {"case": row.name, "target": row.target, "kind": row.kind, "status": row.status}
-    return {**facts, "timing": row.timing or None, "figures": figures}
 
 
 def _inline(text: str) -> str:
-    """As references to characters, which no dialect takes for syntax. Inside a word, `_` and `@` are none."""
+    """Escapes Markdown's syntax as references to characters. Inside a word, `_` and `@` are no syntax."""
     special = r"[^\w ,./+%:@-]|(?<![^\W_])[_@]|_(?![^\W_])"
     return re.sub(special, lambda match: f"&#{ord(match[0]) if match[0].isprintable() else 0xFFFD};", text)
 
 
 def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text[:MAX_MESSAGE]}{' ...' * (len(text) > MAX_MESSAGE)}\n{fence}"
+    """Makes a block of code whose fence is longer than any run of backticks in it."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest + 1)
+    if len(text) > MAX_MESSAGE:
+        text = text[:MAX_MESSAGE] + " ..."
+    return f"{fence}text\n{text}\n{fence}"
 
 
 def _cell(row: Row, verdict: Verdict) -> str:
     text = "-" if verdict.value is None else show(verdict.figure, verdict.value)
-    text += " emulated" * (verdict.figure == "latency" and row.timing == "emulated")
-    text += f" ({verdict.change})" if verdict.change else ""
-    text += f", budget {show(verdict.figure, verdict.limit)}" if verdict.limit is not None else ""
+    if FIGURES[verdict.figure].is_timed and row.timing == "emulated":
+        text += " emulated"
+    if verdict.change:
+        text += f" ({verdict.change})"
+    if verdict.limit is not None:
+        text += f", budget {show(verdict.figure, verdict.limit)}"
     return f"**{text}**" if verdict.problems and text != "-" else text
 
 
 def markdown(results: Results, rows: Sequence[Row]) -> Iterator[str]:
-    failed = [each for each in results.outcomes.values() if each.status == "failed"]
+    """Yields the lines of report.md."""
+    failed = results.failures()
     yield from (f"## edgebuild: {results.headline}", "")
-    yield from (_fenced(results.error), "") if results.error else ()
+    if results.error:
+        yield from (_fenced(results.error), "")
     for outcome in failed[:MAX_FAILURES]:
         yield from (f"### {_inline(layout.decode(outcome.name))}", "", _fenced(outcome.reason), "")
     if len(failed) > MAX_FAILURES:
         yield from (f"{len(failed) - MAX_FAILURES} more failures are in report.html.", "")
     if rows:
-        yield f"| Case | Target | Status | {' | '.join(LABELS[each] for each in FIGURES)} |"
+        yield f"| Case | Target | Status | {' | '.join(LABELS.values())} |"
         yield "|---|---|---|" + "--:|" * len(FIGURES)
     for row in rows[:MAX_ROWS]:
         cells = [_cell(row, verdict) for verdict in row.verdicts] or [""] * len(FIGURES)
-        target = _inline(row.target) + " (binary)" * (row.kind == "platform")
+        target = _inline(row.target)
+        if row.kind == "platform":
+            target += " (binary)"
         yield f"| {_inline(row.name)} | {target} | {row.status} | {' | '.join(cells)} |"
     if len(rows) > MAX_ROWS:
         yield from ("", f"{len(rows) - MAX_ROWS} more rows are in report.html and report.csv.")
 
 
 def _literal(text: str) -> str:
-    """A spreadsheet would take it for a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] in ("\t", "\r") else text
+    """Puts a quote before text that a spreadsheet would take for a formula."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if is_formula else text
 
 
 def table(rows: Sequence[Row]) -> str:
-    writer = csv.writer(text := io.StringIO())
-    names = (
-        {"latency": "latency_us"}.get(figure, figure) + end
-        for figure in FIGURES
-        for end in ("", "_limit", "_baseline")
-    )
+    """Returns the text of report.csv."""
+    names = []
+    for figure in FIGURES.values():
+        name = figure.key + figure.unit.csv_suffix
+        names += [name, f"{name}_limit", f"{name}_baseline"]
+    text = io.StringIO()
+    writer = csv.writer(text)
     writer.writerow(["case", "target", "kind", "status", "timing", *names, "reference", "message"])
     for row in rows:
-        numbers = [
-            each for verdict in row.verdicts for each in (verdict.value, verdict.limit, verdict.baseline)
-        ]
         words = map(_literal, (row.name, row.target, row.kind, row.status, row.timing))
-        writer.writerow(
-            [*words, *(numbers or [None] * 3 * len(FIGURES)), row.reference, _literal(row.message)]
-        )
+        numbers: list[float | None] = []
+        for verdict in row.verdicts:
+            numbers += [verdict.value, verdict.limit, verdict.baseline]
+        if not numbers:
+            numbers = [None] * len(names)
+        writer.writerow([*words, *numbers, row.reference, _literal(row.message)])
     return text.getvalue()
 
 
 def _legal(text: str) -> str:
+    """Replaces the characters that XML forbids."""
     return re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
 
 
 def junit(results: Results) -> str:
-    """One test for each task of the run, and an error if the run as a whole went wrong."""
-    totals, trouble = (
-        results.totals(),
-        results.error or ("" if results.complete else "the run was stopped early"),
-    )
+    """Returns junit.xml: one test for each task, and an error if the run as a whole went wrong."""
+    totals = results.totals()
+    trouble = results.error or ("" if results.complete else "the run was stopped early")
+    errors = 1 if trouble else 0
     counts = {
-        "tests": str(len(results.outcomes) + bool(trouble)),
+        "tests": str(len(results.outcomes) + errors),
         "failures": str(totals["failed"]),
-        "errors": str(int(bool(trouble))),
+        "errors": str(errors),
         "skipped": str(totals["skipped"]),
-        "time": f"{sum(each.seconds for each in results.outcomes.values()):.3f}",
+        "time": f"{sum(outcome.seconds for outcome in results.outcomes.values()):.3f}",
     }
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", counts, name="edgebuild")
-
-    def add(stage: str, name: str, seconds: float, tag: str | None, reason: str) -> None:
-        test = ElementTree.SubElement(
-            suite, "testcase", classname=_legal(stage), name=_legal(name), time=f"{seconds:.3f}"
-        )
-        if tag:
-            ElementTree.SubElement(test, tag, message=_legal(reason[:MAX_MESSAGE])).text = _legal(reason)
-
-    for name, status, seconds, reason, _, _ in results.outcomes.values():
-        add(
-            name.partition(":")[0],
-            layout.decode(name),
-            seconds,
-            {"failed": "failure", "skipped": "skipped"}.get(status),
-            reason,
-        )
+    for outcome in results.outcomes.values():
+        suite.append(_test_case(outcome, _JUNIT_TAGS.get(outcome.status)))
     if trouble:
-        add("doit", "doit", 0, "error", trouble)
+        suite.append(_test_case(Outcome("doit", "failed", 0, trouble), "error"))
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"
+
+
+def _test_case(outcome: Outcome, tag: str | None) -> ElementTree.Element:
+    """Makes a task's test, with its reason under `tag` if it did not pass."""
+    stage, _, _ = layout.split_task_name(outcome.name)
+    name = layout.decode(outcome.name)
+    test = ElementTree.Element(
+        "testcase", classname=_legal(stage), name=_legal(name), time=f"{outcome.seconds:.3f}"
+    )
+    if tag:
+        reason = _legal(outcome.reason)
+        ElementTree.SubElement(test, tag, message=reason[:MAX_MESSAGE]).text = reason
+    return test

@@ -10,10 +10,11 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from edgebuild.figures import FIGURES, LABELS, show
 from edgebuild.files import read_json
-from edgebuild.gate.figures import FIGURES, LABELS, show
+from edgebuild.gate.judge import Verdict
 from edgebuild.project import layout
-from edgebuild.report.results import Results
+from edgebuild.report.results import Outcome, Results
 from edgebuild.report.rows import Row
 
 MAX_LOG_BYTES = 6000
@@ -23,38 +24,43 @@ _PAGE = Path(__file__).with_name("page")
 
 
 def page(results: Results, rows: Sequence[Row]) -> str:
-    failed = [each for each in results.outcomes.values() if each.status == "failed"]
+    """Returns the text of report.html."""
+    cases = {layout.decode(case): _case(case) for case in {row.case for row in rows}}
     data = {
         "headline": results.headline,
         "succeeded": results.succeeded,
         "error": results.error,
         "warnings": results.all_warnings(),
-        "figures": [LABELS[each] for each in FIGURES],
-        "rows": list(map(_row, rows)),
-        "failures": [
-            {
-                "task": layout.decode(each.name),
-                "case": layout.decode(layout.split_task_name(each.name)[1]),
-                "message": each.reason,
-                "log": _log(each.name) if each.seconds else "",
-            }
-            for each in failed
-        ],
-        "cases": {
-            layout.decode(case): facts for case in {row.case for row in rows} if (facts := _case(case))
-        },
+        "figures": list(LABELS.values()),
+        "rows": [_row(row) for row in rows],
+        "failures": [_failure(outcome) for outcome in results.failures()],
+        "cases": {name: charts for name, charts in cases.items() if charts},
     }
-    style, script = ((_PAGE / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
-    return Template((_PAGE / "page.html").read_text(encoding="utf-8")).substitute(
-        style=style,
+    script = _page_file("page.js")
+    return Template(_page_file("page.html")).substitute(
+        style=_page_file("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=json.dumps(data, separators=(",", ":"), sort_keys=True).replace("<", "\\u003c"),
     )
 
 
+def _page_file(name: str) -> str:
+    return (_PAGE / name).read_text(encoding="utf-8")
+
+
+def _failure(outcome: Outcome) -> dict[str, str]:
+    _, case, _ = layout.split_task_name(outcome.name)
+    return {
+        "task": layout.decode(outcome.name),
+        "case": layout.decode(case),
+        "message": outcome.reason,
+        "log": _log(outcome.name) if outcome.seconds else "",
+    }
+
+
 def _stored(stage: str, case: str, target: str | None, file: str, *keys: str) -> dict[str, Any]:
-    """Those keys of a task's output, or nothing if it is absent or damaged."""
+    """Reads those keys of a task's output, or nothing if it is absent or damaged."""
     try:
         content = read_json(f"{layout.task_folder(stage, case, target)}/{file}")
         return {key: content[key] for key in keys}
@@ -63,42 +69,49 @@ def _stored(stage: str, case: str, target: str | None, file: str, *keys: str) ->
 
 
 def _row(row: Row) -> dict[str, Any]:
-    cells = [
-        {
-            "value": each.value,
-            "text": "" if each.value is None else show(each.figure, each.value),
-            "limit": each.limit,
-            "budget": "" if each.limit is None else show(each.figure, each.limit),
-            "change": each.change,
-            "failed": bool(each.problems),
-        }
-        for each in row.verdicts
-    ]
-    facts = {
-        key: getattr(row, key)
-        for key in ("name", "target", "kind", "status", "message", "timing", "reference")
-    }
+    keys = ("name", "target", "kind", "status", "message", "timing", "reference")
+    facts = {key: getattr(row, key) for key in keys}
+    facts["cells"] = [_cell(verdict, row.timing) for verdict in row.verdicts]
     if row.verdicts:
-        place = row.case, row.target
-        plan = _stored("codegen", *place, "layers.json", "arena", "layers", "buffers")
-        if len(layers := plan.get("layers", ())) > MAX_LAYERS:
-            plan.update(layers=sorted(layers, key=lambda each: -each["operations"])[:MAX_LAYERS], buffers=[])
-        memory = _stored("firmware", *place, "memory.json", "flash", "ram")
-        facts |= {**plan, **_stored("evaluate", *place, "evaluation.json", "confusion")}
-        facts["memory"] = {
-            key: {part: each[part] for part in ("used", "size", "parts")} for key, each in memory.items()
-        }
-    return {**facts, "cells": cells}
+        facts |= _board_charts(row.case, row.target)
+    return facts
+
+
+def _cell(verdict: Verdict, timing: str) -> dict[str, Any]:
+    return {
+        "value": verdict.value,
+        "text": "" if verdict.value is None else show(verdict.figure, verdict.value),
+        "timing": timing if FIGURES[verdict.figure].is_timed else "",
+        "limit": verdict.limit,
+        "budget": "" if verdict.limit is None else show(verdict.figure, verdict.limit),
+        "change": verdict.change,
+        "failed": bool(verdict.problems),
+    }
+
+
+def _board_charts(case: str, board: str) -> dict[str, Any]:
+    """Gathers the data for the charts of a case on a board."""
+    charts = _stored("codegen", case, board, "layers.json", "arena", "layers", "buffers")
+    if len(charts.get("layers", ())) > MAX_LAYERS:
+        charts["layers"] = sorted(charts["layers"], key=lambda layer: -layer["operations"])[:MAX_LAYERS]
+        charts["buffers"] = []
+    charts |= _stored("evaluate", case, board, "evaluation.json", "confusion")
+    regions = _stored("firmware", case, board, "memory.json", "flash", "ram")
+    charts["memory"] = {
+        name: {key: region[key] for key in ("used", "size", "parts")} for name, region in regions.items()
+    }
+    return charts
 
 
 def _case(case: str) -> dict[str, Any]:
+    """Gathers the data for the charts that belong to no board."""
     found = {
         "quantize": _stored("quantize", case, None, "quantize.json", "layers"),
         "schedule": _stored(
             "schedule", case, None, "schedule.json", "stages", "bottleneck_s", "optimal", "emulated_types"
         ),
     }
-    return {key: each for key, each in found.items() if each}
+    return {stage: chart for stage, chart in found.items() if chart}
 
 
 def _log(task: str) -> str:

@@ -29,9 +29,8 @@ class _InnerProgress(ProgressColumn):
             return Text()
         done, total, doing = news
         row = Table.grid(padding=(0, 1))
-        row.add_row(
-            ProgressBar(total or None, done, 20), Text(f"{doing}: {done}" + f"/{total}" * bool(total))
-        )
+        count = f"{done}/{total}" if total else str(done)
+        row.add_row(ProgressBar(total or None, done, width=20), Text(f"{doing}: {count}"))
         return row
 
 

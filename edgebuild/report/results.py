@@ -19,6 +19,7 @@ class Outcome(NamedTuple):
     reason: str
     warnings: list[str] | None = None
     figures: dict[str, Any] | None = None
+    cause: str | None = None  # the task whose failure made this one be skipped
 
 
 @dataclass
@@ -38,6 +39,9 @@ class Results:
     def totals(self) -> Counter[str]:
         return Counter(outcome.status for outcome in self.outcomes.values())
 
+    def failures(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes.values() if outcome.status == "failed"]
+
     def all_warnings(self) -> list[str]:
         of_tasks = (text for outcome in self.outcomes.values() for text in outcome.warnings or ())
         return list(dict.fromkeys((*self.warnings, *of_tasks)))
@@ -53,19 +57,24 @@ class Results:
 
     @property
     def headline(self) -> str:
-        """The same whether tasks were built or fresh."""
+        """Sums up the run, in the same words whether tasks were built or fresh."""
         totals = self.totals()
         counts = {**totals, "passed": len(self.outcomes) - totals["failed"] - totals["skipped"]}
         parts = [f"{counts[key]:,} {key}" for key in ("failed", "skipped", "passed") if counts.get(key)]
-        return (
-            ", ".join([*parts, *["stopped early"] * bool(self.error or not self.complete)]) or "nothing to do"
-        )
+        if self.error or not self.complete:
+            parts.append("stopped early")
+        return ", ".join(parts) or "nothing to do"
 
     def write(self, path: str, rows: str) -> None:
-        """`rows` is JSON already, so that an idle run can pass on the last run's."""
+        """Writes report.json. `rows` is JSON already, so that an idle run can pass on the last run's."""
         tasks = [
-            {"name": name, "status": status, "seconds": round(seconds, 3), "reason": reason}
-            for name, status, seconds, reason, _, _ in self.outcomes.values()
+            {
+                "name": task.name,
+                "status": task.status,
+                "seconds": round(task.seconds, 3),
+                "reason": task.reason,
+            }
+            for task in self.outcomes.values()
         ]
         report = {
             "format": FORMAT,

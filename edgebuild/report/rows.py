@@ -7,7 +7,7 @@ from typing import Any
 
 from edgebuild.gate.judge import Verdict, judge
 from edgebuild.project import layout
-from edgebuild.report.results import Results
+from edgebuild.report.results import Outcome, Results
 
 _KINDS = {"evaluate": "board", "compile": "platform", "schedule": "schedule"}
 
@@ -31,24 +31,34 @@ class Row:
 def make_row(
     task: str, figures: Any, is_stale: bool, rules: Mapping[str, Any], results: Results, check: str | None
 ) -> Row:
-    """`figures` are those of the task's last success. `rules` are the settings of its check."""
+    """Makes a task's row. `figures` are those of the task's last success, `rules` its check's settings."""
     stage, case, target = layout.split_task_name(task)
     row = Row(case, target or "hosts", _KINDS[stage], "stale" if is_stale else "passed")
     if not os.path.isdir(layout.task_folder(stage, case, target)):  # removed after a failure, or set aside
         row.status = "stale" if figures and is_stale else "not built"
     if isinstance(figures, dict):
-        row.reference = figures.get("reference", "") or "not verified" * ("reference" in figures)
+        if "reference" in figures:
+            row.reference = figures["reference"] or "not verified"
         if now := figures.get("gate"):
             row.timing = now["timing"]
             row.verdicts = judge(
                 target, now, rules.get("require", {}), rules["baseline"], rules.get("regression", {})
             )
     if problems := [problem for verdict in row.verdicts for problem in verdict.problems]:
-        row.status, row.message = "stale" if is_stale else "failed", "\n".join(problems)
-    outcome = results.outcomes.get(task)
-    if outcome and outcome.status == "skipped":
-        outcome = results.outcomes.get(outcome.reason.removesuffix(" failed"))
-    for each in (results.outcomes.get(check or ""), outcome):
-        if each and each.status == "failed":
-            row.status, row.message = "failed", each.reason
+        row.status = "stale" if is_stale else "failed"
+        row.message = "\n".join(problems)
+    if failure := _failure(results, task, check):
+        row.status = "failed"
+        row.message = failure.reason
     return row
+
+
+def _failure(results: Results, task: str, check: str | None) -> Outcome | None:
+    """Finds what failed: the task, one that it waited for, or else its check."""
+    own = results.outcomes.get(task)
+    cause = own.cause if own else None
+    for name in (task, cause, check):
+        outcome = results.outcomes.get(name) if name else None
+        if outcome and outcome.status == "failed":
+            return outcome
+    return None

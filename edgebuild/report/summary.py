@@ -5,12 +5,11 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from edgebuild.gate.figures import FIGURES, LABELS
+from edgebuild.figures import FIGURES, LABELS, Column, Figure, Summary
 from edgebuild.gate.judge import judge
 from edgebuild.project import layout
 from edgebuild.report.results import STATUSES, Outcome, Results
 from edgebuild.table import align
-from edgebuild.units import format_bytes
 
 # Past this many rows a table leaves out what was already up to date.
 MAX_QUIET_ROWS = 60
@@ -27,11 +26,11 @@ def summary(results: Results, colour: bool) -> str:
     outcomes = list(results.outcomes.values())
     sections = [
         list(_tasks(_worth_showing(outcomes), colour)),
-        list(_quantized(_with_figures(outcomes, "quantize:"))),
-        list(_binaries(_with_figures(outcomes, "compile:"))),
-        list(_evaluations(_with_figures(outcomes, "evaluate:"))),
-        list(_changes(_with_figures(outcomes, "evaluate:"), results.baseline)),
-        list(_schedules(_with_figures(outcomes, "schedule:"))),
+        _quantized(_with_figures(outcomes, "quantize:")),
+        _binaries(_with_figures(outcomes, "compile:")),
+        _evaluations(_with_figures(outcomes, "evaluate:")),
+        _changes(_with_figures(outcomes, "evaluate:"), results.baseline),
+        _schedules(_with_figures(outcomes, "schedule:")),
         *_pages(results.pages),
         list(_unflashed(results.unflashed)),
         [f"warning: {text}" for text in results.all_warnings()],
@@ -62,94 +61,81 @@ def _tasks(outcomes: list[Outcome], colour: bool) -> Iterator[str]:
     if not outcomes:
         return
     rows = [("Task", "Status", "Time", "Reason")]
-    for name, status, seconds, reason, _, _ in outcomes:
-        brief = reason.partition("\n")[0]
-        if status == "failed" and len(brief) > 80:
+    for outcome in outcomes:
+        brief = outcome.reason.partition("\n")[0]
+        if outcome.status == "failed" and len(brief) > 80:
             brief = brief[:77] + "..."
-        rows.append((name, status, f"{seconds:.1f} s" if seconds else "", brief))
+        rows.append(
+            (outcome.name, outcome.status, f"{outcome.seconds:.1f} s" if outcome.seconds else "", brief)
+        )
     heading, *lines = align(rows, "<<><")
     yield heading
     yield from (paint(line, outcome.status, colour) for line, outcome in zip(lines, outcomes, strict=True))
 
 
-def _quantized(outcomes: list[Outcome]) -> Iterator[str]:
-    rows = [[layout.split_task_name(each.name)[1], *(each.figures or {})["headline"]] for each in outcomes]
-    yield from align([["Case", "Weights", "Quantised"], *rows], "<<<") if outcomes else ()
+def _table(heading: list[str], rows: list[list[str]], alignment: str) -> list[str]:
+    """Lays out a table, or nothing if it has no rows."""
+    return align([heading, *rows], alignment) if rows else []
 
 
-def _binaries(outcomes: list[Outcome]) -> Iterator[str]:
-    rows = [("Case", "Platform", "Verified against", "")]
+def _results(outcomes: list[Outcome]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Yields the case, the target and the figures of each task."""
     for outcome in outcomes:
-        figures = outcome.figures or {}
-        rows.append(
-            (
-                *layout.split_task_name(outcome.name)[1:],
-                figures["reference"] or "not verified",
-                figures["remark"],
-            )
-        )
-    yield from align(rows, "<<<<") if outcomes else ()
+        _, case, target = layout.split_task_name(outcome.name)
+        yield case, target, outcome.figures or {}
 
 
-def _evaluations(outcomes: list[Outcome]) -> Iterator[str]:
-    if not outcomes:
-        return
+def _quantized(outcomes: list[Outcome]) -> list[str]:
+    rows = [[case, *figures["headline"]] for case, _, figures in _results(outcomes)]
+    return _table(["Case", "Weights", "Quantised"], rows, "<<<")
+
+
+def _binaries(outcomes: list[Outcome]) -> list[str]:
     rows = [
-        (
-            "Case",
-            "Board",
-            "Time",
-            "Timing",
-            "Instructions",
-            "Flash",
-            "RAM",
-            "Stack",
-            "Accuracy",
-            "Verified against",
-        )
+        [case, platform, figures["reference"] or "not verified", figures["remark"]]
+        for case, platform, figures in _results(outcomes)
     ]
-    for outcome in outcomes:
-        _, case, board = layout.split_task_name(outcome.name)
-        figures = outcome.figures or {}
-        rows.append(
-            (
-                case,
-                board,
-                f"{figures['usec'] / 1000:.3f} ms",
-                f"emulated at {figures['clock_hz'] / 1e6:g} MHz" if figures["clock_hz"] else "measured",
-                "-" if figures["instructions"] is None else f"{figures['instructions']:,}",
-                format_bytes(figures["storage"]),
-                format_bytes(figures["memory"]),
-                "-" if figures["stack"] is None else format_bytes(figures["stack"]),
-                "-" if figures["accuracy"] is None else f"{figures['accuracy']:.1%}",
-                figures["reference"],
-            )
-        )
-    yield from align(rows, "<<><>>>>><")
+    return _table(["Case", "Platform", "Verified against", ""], rows, "<<<<")
 
 
-def _changes(outcomes: list[Outcome], baseline: Mapping[str, Any]) -> Iterator[str]:
-    rows = [["Since the baseline", "Board", *(LABELS[figure] for figure in FIGURES)]]
-    for outcome in outcomes if baseline else ():
-        _, case, board = layout.split_task_name(outcome.name)
+def _value_column(figure: Figure) -> Column:
+    def text(evaluated: Summary) -> str:
+        value = evaluated["gate"].get(figure.key)
+        return "-" if value is None else figure.unit.show(value)
+
+    return Column(figure.label, text)
+
+
+def _evaluations(outcomes: list[Outcome]) -> list[str]:
+    columns: list[Column] = []
+    for figure in sorted(FIGURES.values(), key=lambda figure: not figure.is_timed):  # times come first
+        columns += figure.columns or [_value_column(figure)]
+    columns.append(Column("Verified against", lambda evaluated: evaluated["reference"], "<"))
+    rows = [
+        [case, board, *(column.text(figures) for column in columns)]
+        for case, board, figures in _results(outcomes)
+    ]
+    heading = ["Case", "Board", *(column.heading for column in columns)]
+    return _table(heading, rows, "<<" + "".join(column.alignment for column in columns))
+
+
+def _changes(outcomes: list[Outcome], baseline: Mapping[str, Any]) -> list[str]:
+    if not baseline:
+        return []
+    rows = []
+    for case, board, figures in _results(outcomes):
         before = baseline.get(f"{case}@{board}")
-        verdicts = judge(board, (outcome.figures or {})["gate"], {}, before, {})
-        rows.append(
-            [
-                case,
-                board,
-                *(each.change or ("-" if before or each.value is None else "new") for each in verdicts),
-            ]
-        )
-    yield from align(rows, "<<" + ">" * len(FIGURES)) if rows[1:] else ()
+        row = [case, board]
+        for verdict in judge(board, figures["gate"], limits={}, before=before, allowances={}):
+            is_new = not before and verdict.value is not None
+            row.append(verdict.change or ("new" if is_new else "-"))
+        rows.append(row)
+    return _table(["Since the baseline", "Board", *LABELS.values()], rows, "<<" + ">" * len(FIGURES))
 
 
-def _schedules(outcomes: list[Outcome]) -> Iterator[str]:
-    rows = [("Case", "Stages", "Schedule")]
-    for outcome in outcomes:
-        figures = outcome.figures or {}
-        rows.append((layout.split_task_name(outcome.name)[1], str(figures["stages"]), figures["headline"]))
-    yield from align(rows, "<><") if outcomes else ()
+def _schedules(outcomes: list[Outcome]) -> list[str]:
+    rows = [[case, str(figures["stages"]), figures["headline"]] for case, _, figures in _results(outcomes)]
+    return _table(["Case", "Stages", "Schedule"], rows, "<><")
 
 
 def _pages(pages: dict[str, str]) -> Iterator[list[str]]:

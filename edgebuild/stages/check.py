@@ -1,26 +1,21 @@
 """Stage `check`."""
 
+from edgebuild import figures
 from edgebuild.errors import EdgebuildError
 from edgebuild.files import read_json, write_json
-from edgebuild.gate import figures
-from edgebuild.gate.judge import explain, judge
+from edgebuild.gate.judge import as_json, explain, judge
 from edgebuild.step import Job
 
 
 def run(job: Job) -> None:
-    given, now = job.settings, figures.of_evaluation(read_json(job.inputs["evaluation"]))
+    board = job.settings["board"]
+    before = job.settings["baseline"]
+    now = figures.of_evaluation(read_json(job.inputs["evaluation"]))
     now["layers"] = figures.of_layers(read_json(job.inputs["layers"])["layers"])
-    verdicts = judge(given["board"], now, given["require"], given["baseline"], given["regression"])
-    if lines := explain(verdicts, now, given["baseline"]):
+    verdicts = judge(board, now, job.settings["require"], before, job.settings["regression"])
+    if lines := explain(verdicts, now, before):
         raise EdgebuildError("\n".join(lines))
-    if given["baseline"] and now["machine"] != given["baseline"].get("machine"):
-        job.warnings.append(
-            f"times on {given['board']} are not compared: the baseline's are from another machine"
-        )
-    rows = {
-        each.figure: {"value": each.value, "limit": each.limit, "baseline": each.baseline}
-        for each in verdicts
-    }
-    write_json(
-        job.out / "check.json", {"format": 1, "passed": True, "timing": now["timing"], "figures": rows}
-    )
+    if before and now["machine"] != before.get("machine"):
+        job.warnings.append(f"times on {board} are not compared: the baseline's are from another machine")
+    record = {"format": 1, "passed": True, "timing": now["timing"], "figures": as_json(verdicts)}
+    write_json(job.out / "check.json", record)

@@ -7,24 +7,19 @@ from typing import Any
 
 from edgebuild import units
 from edgebuild.errors import InputError, suggest
+from edgebuild.figures import BYTES, FIGURES, Unit
 from edgebuild.formats.schema import Flag, Key, Quantity, Record, Type
 from edgebuild.formats.yamlfile import Node
 
-SIZE = Quantity("a size such as 48 KiB", units.BYTES)
-_SHARE = Quantity("a share such as 90% or 0.9", units.SHARE, most=1)
-LIMIT_KEYS = {
-    "ram": Key(SIZE, "The most RAM, with the stack"),
-    "flash": Key(SIZE, "The most flash"),
-    "instructions": Key(
-        Quantity("a count such as 6000000 or 6 M", units.COUNT),
-        "The most in one inference",
-    ),
-    "latency": Key(
-        Quantity("a time with its unit, such as 120 ms", units.MICROSECONDS),
-        "The longest mean time",
-    ),
-    "accuracy": Key(_SHARE, "The least top-1 accuracy"),
-}
+
+def _limit(unit: Unit) -> Quantity:
+    if unit.is_share:
+        return Quantity(unit.expected, unit.spellings, most=1)
+    return Quantity(unit.expected, unit.spellings)
+
+
+SIZE = _limit(BYTES)
+LIMIT_KEYS = {key: Key(_limit(figure.unit), figure.doc) for key, figure in FIGURES.items()}
 
 
 @dataclass(frozen=True)
@@ -77,7 +72,7 @@ class Allowance(Quantity):
         return super().parse(text)
 
 
-DEFAULT_ALLOWANCES = {"ram": 0.01, "flash": 0.01, "instructions": 0.01, "latency": 0.25, "accuracy": 0.005}
+DEFAULT_ALLOWANCES = {key: figure.allowance for key, figure in FIGURES.items()}
 ALLOWANCE_KEYS = {name: Key(Allowance(), f"How much worse the {name} may get") for name in LIMIT_KEYS}
 
 

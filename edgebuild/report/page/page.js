@@ -24,9 +24,9 @@ const linkTo = (name) => el("a", { href: `#case=${encodeURIComponent(JSON.string
 
 // The overview
 
-function figureCell(row, cell, label) {
+function figureCell(cell) {
   if (!cell) return el("td");
-  const notes = [label === "Latency" && row.timing, cell.change, cell.budget && `budget ${cell.budget}`];
+  const notes = [cell.timing, cell.change, cell.budget && `budget ${cell.budget}`];
   const className = `number${cell.failed ? " failed" : ""}`;
   return el("td", { className }, cell.text || "-", note(notes.filter(Boolean).join(", ")));
 }
@@ -36,7 +36,7 @@ function tableRow(row) {
     el("td", null, linkTo(row.name)),
     el("td", null, row.target, row.kind === "platform" && note("binary")),
     el("td", { className: row.status }, row.status),
-    data.figures.map((label, at) => figureCell(row, row.cells[at], label)));
+    data.figures.map((_, at) => figureCell(row.cells[at])));
 }
 
 const columns = [
@@ -74,11 +74,11 @@ function sortBy(heading, key) {
   showRows();
 }
 
-function failure(each, open) {
+function failure(failed, open) {
   return el("details", { className: "card", open },
-    el("summary", { className: "failed" }, each.task),
-    el("pre", null, each.message),
-    each.log && el("details", null, el("summary", null, "Log"), el("pre", { className: "faint" }, each.log)));
+    el("summary", { className: "failed" }, failed.task),
+    el("pre", null, failed.message),
+    failed.log && el("details", null, el("summary", null, "Log"), el("pre", { className: "faint" }, failed.log)));
 }
 
 // One case
@@ -178,7 +178,7 @@ function showCase(name) {
   byId("detail").replaceChildren(el("div", null,
     el("a", { href: "#" }, "\u2190 All cases"),
     el("h2", null, name),
-    data.failures.filter((each) => each.case === name).map((each) => failure(each, true)),
+    data.failures.filter((failed) => failed.case === name).map((failed) => failure(failed, true)),
     el("div", { className: "scroll" }, el("table", null, el("thead", null, el("tr", null, headings)), el("tbody", null, rows.map(tableRow)))),
     el("div", { className: "cards" }, own.quantize && quantizationChart(own.quantize), own.schedule && scheduleChart(own.schedule)),
     rows.filter((row) => row.layers).flatMap((row) => [
@@ -210,10 +210,10 @@ function route() {
 Object.assign(byId("headline"), { textContent: data.headline, className: data.succeeded ? "passed" : "failed" });
 byId("notes").append(el("div", null,
   data.error && el("pre", { className: "card failed" }, data.error),
-  data.failures.slice(0, 3).map((each) => failure(each, true)),
+  data.failures.slice(0, 3).map((failed) => failure(failed, true)),
   data.failures.length > 3 && el("details", { className: "card" },
     el("summary", { className: "failed" }, `${data.failures.length - 3} more failures`),
-    data.failures.slice(3).map((each) => failure(each, false))),
+    data.failures.slice(3).map((failed) => failure(failed, false))),
   data.warnings.length > 0 && el("details", { className: "card" },
     el("summary", { className: "stale" }, `Warnings: ${data.warnings.length}`),
     el("ul", null, data.warnings.map((text) => el("li", null, text))))));

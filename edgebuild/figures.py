@@ -1,0 +1,195 @@
+"""The figures of one case on one board.
+
+An entry in `FIGURES` is all that a figure needs for a budget, a baseline and a place in every report.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from edgebuild import units
+
+Evaluation = Mapping[str, Any]  # the content of evaluation.json
+Entry = Mapping[str, Any]  # the figures' values and how they were taken, as in baseline.json
+Summary = Mapping[str, Any]  # what the task `evaluate` keeps for the terminal; see `summarize`
+
+LAYER_FIGURES = ("operations", "flash", "ram")
+
+
+@dataclass(frozen=True)
+class Unit:
+    """How values are written in a budget and shown in a report."""
+
+    expected: str  # completes the sentence "... must be"
+    spellings: units.Spellings
+    show: Callable[[float], str]
+    is_share: bool = False  # it is at most 1, and changes by points rather than by a share of itself
+    csv_suffix: str = ""
+
+
+def _show_microseconds(value: float) -> str:
+    digits = 4 if value < 1e6 else 7
+    return f"{value / 1000:,.{digits}g} ms"
+
+
+COUNT = Unit("a count such as 6000000 or 6 M", units.COUNT, "{:,.0f}".format)
+BYTES = Unit("a size such as 48 KiB", units.BYTES, "{:,.0f} B".format)
+MICROSECONDS = Unit(
+    "a time with its unit, such as 120 ms", units.MICROSECONDS, _show_microseconds, csv_suffix="_us"
+)
+SHARE = Unit("a share such as 90% or 0.9", units.SHARE, lambda share: f"{share * 100:.4g}%", is_share=True)
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of the terminal's table of evaluations."""
+
+    heading: str
+    text: Callable[[Summary], str]
+    alignment: str = ">"
+
+
+@dataclass(frozen=True)
+class Figure:
+    key: str  # in `require`, `regression`, baseline.json and the reports
+    label: str
+    doc: str
+    unit: Unit
+    compute: Callable[[Evaluation], float | None]
+    allowance: float = 0.01  # how much worse than the baseline it may get, unless `regression` says
+    higher_is_better: bool = False
+    why_missing: str = "it is not measured there"  # for when `compute` gives None
+    layer_figure: str | None = None  # the one of LAYER_FIGURES that shows which layers are to blame
+    is_timed: bool = False  # it comes from the trials' times, so it depends on the machine
+    interval_key: str | None = None  # where an entry holds its confidence interval
+    columns: Sequence[Column] = ()  # at the terminal, in place of one with the value
+
+
+def _mean_latency(evaluation: Evaluation) -> float:
+    if evaluation["instructions"]:
+        return round(evaluation["instructions"] * 1e6 / evaluation["clock_hz"], 3)
+    return round(evaluation["trials_stats_in_usec"]["mean"], 3)
+
+
+def _ram_with_stack(evaluation: Evaluation) -> int | None:
+    if evaluation["stack_in_memory"]:
+        return evaluation["memory"]
+    if evaluation["stack"] is None:
+        return None
+    return evaluation["memory"] + evaluation["stack"]
+
+
+def _timing(summary: Summary) -> str:
+    return f"emulated at {summary['clock_hz'] / 1e6:g} MHz" if summary["clock_hz"] else "measured"
+
+
+def _column(heading: str, key: str, show: Callable[[Any], str]) -> Column:
+    """Makes a column that shows one key of the summary."""
+    return Column(heading, lambda summary: "-" if summary[key] is None else show(summary[key]))
+
+
+_FIGURES = (
+    Figure(
+        key="instructions",
+        label="Instructions",
+        doc="The instructions of one inference",
+        unit=COUNT,
+        compute=lambda evaluation: evaluation["instructions"],
+        why_missing="only the qemu-* boards count instructions",
+        layer_figure="operations",
+    ),
+    Figure(
+        key="latency",
+        label="Latency",
+        doc="The trials' mean time; on a `qemu-*` board, the instructions over its stated clock",
+        unit=MICROSECONDS,
+        compute=_mean_latency,
+        allowance=0.25,
+        layer_figure="operations",
+        is_timed=True,
+        interval_key="interval",
+        columns=(
+            _column("Time", "usec", lambda usec: f"{usec / 1000:.3f} ms"),
+            Column("Timing", _timing, "<"),
+        ),
+    ),
+    Figure(
+        key="flash",
+        label="Flash",
+        doc="The whole firmware's code and constants",
+        unit=BYTES,
+        compute=lambda evaluation: evaluation["storage"],
+        layer_figure="flash",
+        columns=(_column("Flash", "storage", units.format_bytes),),
+    ),
+    Figure(
+        key="ram",
+        label="RAM",
+        doc="The whole firmware's data, with the arena and the deepest stack",
+        unit=BYTES,
+        compute=_ram_with_stack,
+        why_missing="its stack is not measured",
+        layer_figure="ram",
+        columns=(_column("RAM", "memory", units.format_bytes), _column("Stack", "stack", units.format_bytes)),
+    ),
+    Figure(
+        key="accuracy",
+        label="Accuracy",
+        doc="Top-1 accuracy on `data`",
+        unit=SHARE,
+        compute=lambda evaluation: evaluation["accuracy"],
+        allowance=0.005,
+        higher_is_better=True,
+        why_missing="that takes `data` with class labels",
+        columns=(_column("Accuracy", "accuracy", "{:.1%}".format),),
+    ),
+)
+FIGURES = {figure.key: figure for figure in _FIGURES}
+LABELS = {figure.key: figure.label for figure in _FIGURES}
+
+
+def of_evaluation(record: Evaluation) -> dict[str, Any]:
+    """Computes every figure, and notes how the times were taken and with which tools."""
+    entry: dict[str, Any] = {key: figure.compute(record) for key, figure in FIGURES.items()}
+    interval = record["trials_stats_in_usec"]["95ci"] if record["timing"] == "measured" else None
+    entry["interval"] = [round(bound, 3) for bound in interval] if interval else None
+    for key in ("timing", "machine", "toolchain"):
+        entry[key] = record[key]
+    return entry
+
+
+def of_layers(layers: Sequence[Mapping[str, Any]]) -> dict[str, list[int]]:
+    """Lists the LAYER_FIGURES of each layer, by its name."""
+    return {layer["name"]: [layer[key] for key in LAYER_FIGURES] for layer in layers}
+
+
+def summarize(record: Evaluation) -> dict[str, Any]:
+    """Picks what the reports need of an evaluation, so that they need not open its file."""
+    copied = ("clock_hz", "instructions", "storage", "memory", "stack", "accuracy")
+    summary = {key: record[key] for key in copied}
+    summary["usec"] = record["trials_stats_in_usec"]["mean"]
+    summary["gate"] = of_evaluation(record)
+    return summary
+
+
+def show(figure: str, value: float) -> str:
+    """Writes a value of the figure with its unit."""
+    return FIGURES[figure].unit.show(value)
+
+
+def show_difference(figure: str, amount: float) -> str:
+    """Writes the distance between two values of the figure."""
+    if FIGURES[figure].unit.is_share:
+        return f"{amount * 100:.3g} points"
+    return show(figure, amount)
+
+
+def show_change(figure: str, now: float, before: float) -> str:
+    """Writes how the figure changed, as a share of `before` where that has a meaning."""
+    if now == before:
+        return "same"
+    if FIGURES[figure].unit.is_share or not before:
+        sign = "+" if now > before else "-"
+        return sign + show_difference(figure, abs(now - before))
+    share = now / before - 1
+    return f"{share:+.1%}" if abs(share) >= 0.001 else f"{share * 100:+.1g}%"
