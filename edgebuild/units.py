@@ -50,6 +50,15 @@ def parse_seconds(text: str) -> float:
     return float(parse_quantity(text, SECONDS))
 
 
+def format_seconds(seconds: float) -> str:
+    """Writes a time as `90 s`, `10 min` or `1 h`."""
+    if seconds >= 3600 and not seconds % 3600:
+        return f"{seconds / 3600:g} h"
+    if seconds > 60 and not seconds % 60:
+        return f"{seconds / 60:g} min"
+    return f"{seconds:g} s"
+
+
 def format_bytes(count: int) -> str:
     if count < 1024:
         return f"{count} B"

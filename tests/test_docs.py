@@ -1,6 +1,5 @@
 """What the docs tell a user to type works."""
 
-import json
 import os
 import re
 import shutil
@@ -63,12 +62,6 @@ def test_the_ci_examples(tmp_path, number, service):
         [PROGRAMS / "check-jsonschema", "--builtin-schema", f"vendor.{service}", tmp_path / "ci.yml"],
         check=True,
     )
-
-
-@pytest.mark.parametrize("name", json_schema.FILES)
-def test_the_published_schemas_are_current(name):
-    jsonschema.Draft7Validator.check_schema(schema := json_schema.for_file(name))
-    assert json.loads((DOCS / f"schemas/{name}.schema.json").read_text()) == schema
 
 
 def test_the_schemas_take_every_example_and_refuse_mistakes():

@@ -37,7 +37,7 @@ def declare(commands: Any) -> None:
     for name, key in SCHEDULE_KEYS.items():
         short = {"dtype": ["-d"], "batch_size": ["-b"], "buffers_in": ["-i"], "buffers_out": ["-o"]}
         flags = [*short.get(name, ()), "--" + name.replace("_", "-")]
-        schedule.add_argument(*flags, type=argument(key.type), help=key.doc)
+        schedule.add_argument(*flags, type=argument(key.type), help=key.plain_doc)
     schedule.add_argument("-M", "--models-file", default="models.yml", help="default: %(default)s")
     schedule.add_argument("-T", "--dev-types-file", default="device_types.yml", help="default: %(default)s")
     schedule.add_argument("-D", "--dev-file", default="devices.yml", help="default: %(default)s")

@@ -1,4 +1,4 @@
-"""Types for values in YAML files. One declaration gives the check, the message and the docs."""
+"""Types for values in YAML files. One declaration gives the check, message, schema and docs."""
 
 import functools
 import math
@@ -6,16 +6,19 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from edgebuild.errors import InputError, suggest
 from edgebuild.formats.yamlfile import Node
-from edgebuild.units import Spellings, parse_quantity, parse_seconds
+from edgebuild.units import Spellings, format_seconds, parse_quantity, parse_seconds
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}(_[0-9]{3})*")
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+Schema = dict[str, Any]
+Names = Mapping[str, tuple[str, ...]]  # those that a project declares, by kind: "board" or "platform"
 
 
 class Type(ABC):
@@ -29,6 +32,23 @@ class Type(ABC):
 
     def refuse(self, node: Node, key: str) -> InputError:
         return node.error(f"{key} must be {self.expected}, found {node.describe()}")
+
+    def json_schema(self) -> Schema:
+        """Describes the usual spellings to an editor. Units and other syntax are left to `read`."""
+        return {"type": ["string", "number"]}
+
+    def show(self, value: Any) -> str:
+        """Writes a value as a user would."""
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    def with_names(self, names: Names) -> "Type":
+        """Returns the same type, which now also admits the names that a project declares."""
+        return self
+
+
+def any_of(*types: Type) -> Schema:
+    """Returns the schema of a value that has one of several types."""
+    return {"anyOf": [kind.json_schema() for kind in types]}
 
 
 class Scalar(Type):
@@ -68,6 +88,9 @@ class Flag(Scalar):
             raise ValueError(text)
         return _TRUTH[text.lower()]
 
+    def json_schema(self) -> Schema:
+        return {"enum": [True, False, "yes", "no", "on", "off"]}
+
 
 @dataclass(frozen=True)
 class Integer(Scalar):
@@ -82,6 +105,9 @@ class Integer(Scalar):
         if not _INTEGER.fullmatch(text) or not self.least <= int(text) <= self.most:
             raise ValueError(text)
         return int(text)
+
+    def json_schema(self) -> Schema:
+        return {"type": "integer", "minimum": self.least, "maximum": self.most}
 
 
 @dataclass(frozen=True)
@@ -98,6 +124,10 @@ class Number(Scalar):
         if not _NUMBER.fullmatch(text) or not math.isfinite(float(text)) or float(text) < self.least:
             raise ValueError(text)
         return int(text) if _INTEGER.fullmatch(text) else float(text)
+
+    def json_schema(self) -> Schema:
+        bound = {"minimum": self.least} if math.isfinite(self.least) else {}
+        return {"type": ["number", "string"], **bound}
 
 
 @dataclass(frozen=True)
@@ -128,6 +158,9 @@ class Duration(Scalar):
             raise ValueError(text)
         return seconds
 
+    def show(self, value: float) -> str:
+        return format_seconds(value)
+
 
 @dataclass(frozen=True)
 class Choice(Type):
@@ -145,6 +178,9 @@ class Choice(Type):
         if name not in self.names:
             raise node.error(f"unknown {self.noun} {node.describe()}; {suggest(name, self.names)}")
         return name
+
+    def json_schema(self) -> Schema:
+        return {"enum": list(self.names)}
 
 
 @dataclass(frozen=True)
@@ -172,6 +208,9 @@ class File(Type):
         advice = suggest(name, nearby - {name}) if nearby - {name} else "add the file or correct the path"
         raise node.error(f"{key} names {node.describe()}, which does not exist; {advice}")
 
+    def json_schema(self) -> Schema:
+        return {"type": "string"}
+
 
 def _tidy(path: str) -> str:
     """Drops `.` and `..`, unless a symbolic link on the way would make that another file."""
@@ -196,6 +235,16 @@ class ListOf(Type):
         items = [self.item.read(item, f"an item of {key}") for item in node.value]
         return tuple(dict.fromkeys(items) if self.is_set else items)
 
+    def json_schema(self) -> Schema:
+        many = {"type": "array", "items": self.item.json_schema()}
+        return {"anyOf": [many, self.item.json_schema()]} if self.is_set else many
+
+    def show(self, value: Any) -> str:
+        return f"[{', '.join(map(self.item.show, value))}]"
+
+    def with_names(self, names: Names) -> Type:
+        return replace(self, item=self.item.with_names(names))
+
 
 @dataclass(frozen=True)
 class MapOf(Type):
@@ -217,6 +266,12 @@ class MapOf(Type):
             found[name] = self.values.read(value, f"{key}.{written}")
         return found
 
+    def json_schema(self) -> Schema:
+        return {"type": "object", "additionalProperties": self.values.json_schema()}
+
+    def with_names(self, names: Names) -> Type:
+        return MapOf(self.keys.with_names(names), self.values.with_names(names))
+
 
 @dataclass(frozen=True)
 class OrNothing(Type):
@@ -229,12 +284,29 @@ class OrNothing(Type):
     def read(self, node: Node, key: str) -> Any:
         return None if node.value is None else self.type.read(node, key)
 
+    def json_schema(self) -> Schema:
+        return {"anyOf": [self.type.json_schema(), {"type": "null"}]}
+
+    def with_names(self, names: Names) -> Type:
+        return OrNothing(self.type.with_names(names))
+
 
 @dataclass(frozen=True)
 class Key:
     type: Type
-    doc: str = ""
+    doc: str = ""  # Markdown, with links as from docs/
     required: bool = False
+    default: Any = None  # for the docs and for whoever uses the key; reading does not fill it in
+    default_doc: str = ""  # where no one value says what happens without the key
+
+    @property
+    def plain_doc(self) -> str:
+        """Returns `doc` without its links."""
+        return re.sub(r"\[([^][]*)\]\([^)]*\)", r"\1", self.doc)
+
+    def json_schema(self) -> Schema:
+        description = {"description": self.plain_doc} if self.doc else {}
+        return {**description, **self.type.json_schema()}
 
 
 @dataclass(frozen=True)
@@ -271,3 +343,13 @@ class Record(Type):
             if declared.required and name not in found:
                 raise node.error(f"{key} lacks the key {name!r}, which must be {declared.type.expected}")
         return found
+
+    def json_schema(self) -> Schema:
+        properties = {name: key.json_schema() for name, key in self.keys.items()}
+        required = [name for name, key in self.keys.items() if key.required]
+        kind = {"type": "object", "required": required} if required else {"type": ["object", "null"]}
+        return {**kind, "properties": properties, "additionalProperties": False}
+
+    def with_names(self, names: Names) -> "Record":
+        keys = {name: replace(key, type=key.type.with_names(names)) for name, key in self.keys.items()}
+        return replace(self, keys=keys)

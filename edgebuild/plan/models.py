@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from edgebuild.errors import EdgebuildError
+from edgebuild.formats.declarations import defaults_of
 from edgebuild.plan.stages import (
     CODEGEN,
     COMPILE,
@@ -22,6 +23,7 @@ from edgebuild.plan.stages import (
 from edgebuild.plan.targets import Targets
 from edgebuild.project import layout, search
 from edgebuild.project.discovery import Case
+from edgebuild.project.keys.quantizing import DUMP_KEYS
 from edgebuild.step import Stage, Step
 from edgebuild.targets.platforms import OutsideCompiler
 
@@ -123,7 +125,7 @@ class ModelSteps:
 
     def _quantize(self, inspect: str) -> Step:
         given, (source, reading) = self._given, self._original
-        wishes: dict[str, Any] = {"prefix": "", "postfix": "_network", **(given.quantize or {})}
+        wishes: dict[str, Any] = {**defaults_of(DUMP_KEYS), **(given.quantize or {})}
         dump = f"{wishes['prefix']}{given.name}{wishes['postfix']}"
         dumps = () if self._is_tflite else (f"{dump}.yaml", f"{dump}.npz")
         settings = {**reading, **wishes, "name": given.name, "folder": os.path.dirname(self._model)}

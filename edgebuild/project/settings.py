@@ -3,10 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from edgebuild.formats import yamlfile
+from edgebuild.formats.declarations import keys_of, setting
 from edgebuild.formats.schema import (
     Choice,
     Duration,
@@ -21,9 +22,11 @@ from edgebuild.formats.schema import (
     Record,
     Text,
 )
-from edgebuild.project.config import BoardName, Config
+from edgebuild.project.config import Config
+from edgebuild.project.keys.boards import BoardName
 from edgebuild.project.keys.budgets import Regression, Require
 from edgebuild.project.keys.fleet import ScheduleOptions
+from edgebuild.project.keys.platforms import PlatformName
 from edgebuild.project.keys.quantizing import Quantize
 from edgebuild.project.keys.sources import Source
 
@@ -35,85 +38,115 @@ _NAME = Text(
     f"[A-Za-z][A-Za-z0-9_]{{0,{MAX_NAME_LENGTH - 1}}}",
     f"a C identifier (a letter, then letters, digits or _; at most {MAX_NAME_LENGTH})",
 )
-
-CASE_KEYS = {
-    "model": Key(File(), "The ONNX, TFLite or PyTorch file; needed only where there are several"),
-    "name": Key(_NAME, "Prefix of C symbols and files"),
-    "dims": Key(MapOf(Text(), _SIZE), "Sizes of an ONNX model's symbolic dimensions"),
-    "shapes": Key(MapOf(Text(), ListOf(_SIZE)), "Whole shapes of an ONNX model's inputs, by name or number"),
-    "platforms": Key(ListOf(Choice("platform", ()), is_set=True), "Compile to a binary for these"),
-    "boards": Key(ListOf(BoardName(), is_set=True), "Build and evaluate firmware on these"),
-    "optimize": Key(Choice("goal", ("speed", "ram", "flash")), "What the C for boards is generated for"),
-    "trials": Key(Integer(1, 100_000), "Timed inferences"),
-    "seed": Key(Integer(0, 2**63 - 1), "Chooses the trials' inputs"),
-    "data": Key(Source(), "Samples and, optionally, labels"),
-    "quantize": Key(Quantize(), "Make the model int8 first"),
-    "config": Key(File(), "A model and optimisation configuration in SiMa's format"),
-    "require": Key(Require(BoardName()), "Budgets, for all boards or under a board's name"),
-    "regression": Key(Regression(), "How much worse than the baseline a figure may get"),
-    "tolerance": Key(Number(0), "Allowed float error, as a share of the output's largest magnitude"),
-    "timeout": Key(Duration(), "Time limit of each of the case's tasks"),
-    "profiles": Key(
-        MapOf(File(), OrNothing(Text())),
-        "More profile files, each with its device type or nothing",
-    ),
-    "profile_on": Key(ListOf(BoardName(), is_set=True), "Measure the layers on these, for the merged files"),
-    "model_name": Key(Text(), "The model's name in measured profiles, and the one to schedule"),
-    "schedule": Key(ScheduleOptions(), "Whether and how to split the model over the project's hosts"),
-}
-DEFAULTS_KEYS = {
-    **CASE_KEYS,
-    "flat": Key(Flag(), "Makes each immediate subfolder a case, whatever it holds"),
-}
+_BOARDS = ListOf(BoardName(), is_set=True)
 
 
 @dataclass(slots=True)
 class Settings:
     """A case's settings once defaults are applied. Paths are relative to the project."""
 
-    name: str
-    model: str | None = None
-    dims: Mapping[str, int] = field(default_factory=dict)
-    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    platforms: tuple[str, ...] = ("host",)
-    boards: tuple[str, ...] = ("host",)
-    optimize: str = "speed"
-    trials: int = 10
-    seed: int = 42
-    data: Mapping[str, Any] | None = None
-    quantize: Mapping[str, Any] | Literal[False] = False
-    config: str | None = None
-    require: Mapping[str, Any] | None = None
-    regression: Mapping[str, float | None] | None = None
-    tolerance: float = 1e-4
-    timeout: float = 3600.0
-    profiles: Mapping[str, str | None] = field(default_factory=dict)
-    profile_on: tuple[str, ...] | None = None  # by default, what the project's hosts need
-    model_name: str | None = None
-    schedule: Mapping[str, Any] | bool | None = None
+    name: str = setting(
+        _NAME,
+        f"Prefix of C symbols and files; at most {MAX_NAME_LENGTH} characters",
+        default_doc="the folder's name as an identifier",
+    )
+    model: str | None = setting(
+        File(), "The ONNX, TFLite or PyTorch file", default=None, default_doc="the only one in the folder"
+    )
+    dims: Mapping[str, int] = setting(
+        MapOf(Text(), _SIZE),
+        "Sizes of an ONNX model's symbolic dimensions: `{batch: 1, time: 49}`",
+        factory=dict,
+        default_doc="1 for a leading dimension",
+    )
+    shapes: Mapping[str, tuple[int, ...]] = setting(
+        MapOf(Text(), ListOf(_SIZE)),
+        "Whole shapes of an ONNX model's inputs, by name or number: `{input: [1, 3, 32, 32]}`",
+        factory=dict,
+    )
+    platforms: tuple[str, ...] = setting(
+        ListOf(PlatformName(), is_set=True),
+        "Compile to a binary for these [platforms](platforms.md)",
+        default=("host",),
+    )
+    boards: tuple[str, ...] = setting(
+        _BOARDS, "Build and evaluate firmware on these [boards](boards.md)", default=("host",)
+    )
+    optimize: str = setting(
+        Choice("goal", ("speed", "ram", "flash")),
+        "What the [C for boards](generated-c.md#goals) is generated for: `speed`, `ram` or `flash`",
+        default="speed",
+    )
+    trials: int = setting(Integer(1, 100_000), "Timed inferences, up to 100,000", default=10)
+    seed: int = setting(Integer(0, 2**63 - 1), "Chooses the trials' inputs", default=42)
+    data: Mapping[str, Any] | None = setting(Source(), "[Samples and labels](data.md)", default=None)
+    quantize: Mapping[str, Any] | Literal[False] = setting(
+        Quantize(),
+        "[Make the model int8 first](quantization.md): the calibration data, or a mapping of options",
+        default=False,
+    )
+    config: str | None = setting(
+        File(), "A [configuration in SiMa's format](quantization.md#configurations)", default=None
+    )
+    require: Mapping[str, Any] | None = setting(
+        Require(BoardName()), "[Budgets](ci.md#budgets), for all boards or under a board's name", default=None
+    )
+    regression: Mapping[str, float | None] | None = setting(
+        Regression(), "How much worse than [the baseline](ci.md#the-baseline) a figure may get", default=None
+    )
+    tolerance: float = setting(
+        Number(0), "Allowed float error, as a share of the output's largest magnitude", default=1e-4
+    )
+    timeout: float = setting(
+        Duration(), "Time limit of each of the case's tasks: `90 s`, `10 min`", default=3600.0
+    )
+    profiles: Mapping[str, str | None] = setting(
+        MapOf(File(), OrNothing(Text())),
+        "More profile files, each with its device type or nothing: `{pi.yml: pi4}`",
+        factory=dict,
+    )
+    profile_on: tuple[str, ...] | None = setting(
+        _BOARDS,
+        "[Measure the layers](scheduling.md#measuring-layers) on these targets, for the merged files",
+        default=None,
+        default_doc="what the hosts need",
+    )
+    model_name: str | None = setting(
+        Text(),
+        "The model's name in measured profiles; of several models, the one to schedule",
+        default=None,
+        default_doc="the case's name",
+    )
+    schedule: Mapping[str, Any] | bool | None = setting(
+        ScheduleOptions(),
+        "Whether or [how](scheduling.md#device-types-and-hosts) to split the model over the hosts",
+        default=None,
+    )
     metis: tuple[str, ...] = ()  # if the case holds Metis profiles: all its JSON files
 
 
+CASE_KEYS = keys_of(Settings)
+DEFAULTS_KEYS = {
+    **CASE_KEYS,
+    "flat": Key(
+        Flag(), "In `defaults.yml` only: each immediate subfolder is a case, whatever it holds", default=False
+    ),
+}
+
+
 def keys_for(config: Config, keys: Mapping[str, Key]) -> dict[str, Key]:
-    """`keys`, admitting the targets that the project declares."""
-    boards = ListOf(BoardName(tuple(config.boards)), is_set=True)
-    platforms = ListOf(Choice("platform", tuple(config.platforms)), is_set=True)
-    return {
-        **keys,
-        "boards": replace(keys["boards"], type=boards),
-        "require": replace(keys["require"], type=Require(boards.item)),
-        "profile_on": replace(keys["profile_on"], type=boards),
-        "platforms": replace(keys["platforms"], type=platforms),
-    }
+    """Returns `keys`, made to admit the boards and platforms that the project declares."""
+    names = {"board": tuple(config.boards), "platform": tuple(config.platforms)}
+    return dict(Record(keys).with_names(names).keys)
 
 
 def read(path: str, keys: Mapping[str, Key]) -> dict[str, Any]:
-    """The keys that one settings file gives."""
+    """Reads the keys that one settings file gives."""
     return Record(keys).read(yamlfile.load(path, MAX_FILE_BYTES), "the file")
 
 
 def identifier(folder_name: str) -> str:
-    """The default `name` of a case."""
+    """Makes the default `name` of a case."""
     plain = unicodedata.normalize("NFKD", folder_name).encode("ascii", "ignore").decode()
     name = re.sub(r"[^A-Za-z0-9_]+", "_", plain).strip("_")
     if not name[:1].isalpha():

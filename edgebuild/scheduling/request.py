@@ -7,6 +7,7 @@ from typing import Any
 
 from edgebuild.errors import InputError, suggest
 from edgebuild.profiles.pipeedge import identity
+from edgebuild.project.keys.fleet import SCHEDULE_KEYS
 from edgebuild.scheduling.problem import DeviceType, Problem
 
 ELEMENT_BYTES = {
@@ -25,9 +26,9 @@ class Request:
     model_name: str = "google/vit-base-patch16-224"
     dtype: str = "torch.float32"
     batch_size: int = 8
-    buffers_in: int = 2
-    buffers_out: int = 2
-    time_limit: float = 60.0
+    buffers_in: int = SCHEDULE_KEYS["buffers_in"].default
+    buffers_out: int = SCHEDULE_KEYS["buffers_out"].default
+    time_limit: float = SCHEDULE_KEYS["time_limit"].default
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,12 @@ from edgebuild.boards.iotlab.client import Client
 from edgebuild.boards.terminal import Controller
 from edgebuild.errors import InputError, ToolError
 from edgebuild.files import read_json
+from edgebuild.formats.declarations import defaults_of
+from edgebuild.project.keys.boards import IOTLAB_KEYS
 from edgebuild.targets.boards import Board
 from edgebuild.tools import PROGRAMS
 
-DEFAULTS = {"site": "grenoble", "wait": 600.0, "duration": 1200.0}
+DEFAULTS = defaults_of(IOTLAB_KEYS)
 _ENDED = ("Terminated", "Stopped", "Error", "Finishing")
 
 

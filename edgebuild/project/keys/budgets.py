@@ -8,7 +8,7 @@ from typing import Any
 from edgebuild import units
 from edgebuild.errors import InputError, suggest
 from edgebuild.figures import BYTES, FIGURES, Unit
-from edgebuild.formats.schema import Flag, Key, Quantity, Record, Type
+from edgebuild.formats.schema import Flag, Key, Names, Quantity, Record, Schema, Type, any_of
 from edgebuild.formats.yamlfile import Node
 
 
@@ -32,28 +32,42 @@ class Require(Type):
     def read(self, node: Node, key: str) -> dict[str, Any]:
         if not isinstance(node.value, dict):
             raise self.refuse(node, key)
-        shared = {name: each for name, each in node.value.items() if not isinstance(each.value, dict)}
+        shared = {name: limit for name, limit in node.value.items() if not isinstance(limit.value, dict)}
         found = Record(LIMIT_KEYS).read(Node(node.file, node.line, shared), key)
-        for name, each in node.value.items():
-            if name.strip().lower() in LIMIT_KEYS and name not in shared:
-                raise each.key_error(f"put the board first: `BOARD: {{{name}: LIMIT}}`")
-            if name not in shared:
-                board = self.board.read(Node(node.file, each.key_line, name), key)
-                found[board] = Record(LIMIT_KEYS).read(each, f"{key}.{name}")
+        for name, limits in node.value.items():
+            if name in shared:
+                continue
+            if name.strip().lower() in LIMIT_KEYS:
+                raise limits.key_error(f"put the board first: `BOARD: {{{name}: LIMIT}}`")
+            board = self.board.read(Node(node.file, limits.key_line, name), key)
+            found[board] = Record(LIMIT_KEYS).read(limits, f"{key}.{name}")
         return found
+
+    def json_schema(self) -> Schema:
+        limits = Record(LIMIT_KEYS).json_schema()
+        return {**limits, "additionalProperties": limits}
+
+    def with_names(self, names: Names) -> Type:
+        return Require(self.board.with_names(names))
 
 
 def limits_for(require: Mapping[str, Any], board: str) -> dict[str, float]:
-    return {**{key: each for key, each in require.items() if key in LIMIT_KEYS}, **require.get(board, {})}
+    """Returns the limits that hold on one board. Its own win over those for all."""
+    shared = {key: limit for key, limit in require.items() if key in LIMIT_KEYS}
+    return {**shared, **require.get(board, {})}
 
 
 def check_boards(folder: str, require: Mapping[str, Any], boards: tuple[str, ...], is_own: bool) -> None:
-    """A limit that no task would look at is an error, unless it is a default for other cases too."""
-    for name in require.keys() - LIMIT_KEYS.keys() - set(boards) if is_own else ():
-        raise InputError(
-            f"{folder}: `require` names {name!r}, which is not among its `boards`; {suggest(name, boards)}"
-        )
-    if is_own and require and not boards:
+    """Refuses a limit that no task would look at, unless it is a default for other cases too."""
+    if not is_own:
+        return
+    for name in require:
+        if name not in LIMIT_KEYS and name not in boards:
+            raise InputError(
+                f"{folder}: `require` names {name!r}, which is not among its `boards`; "
+                f"{suggest(name, boards)}"
+            )
+    if require and not boards:
         raise InputError(
             f"{folder}: `require` is judged on boards, and the case builds for none; give it a model and "
             "`boards`"
@@ -71,6 +85,9 @@ class Allowance(Quantity):
             raise ValueError(text)
         return super().parse(text)
 
+    def json_schema(self) -> Schema:
+        return {"type": ["string", "number", "boolean"]}
+
 
 DEFAULT_ALLOWANCES = {key: figure.allowance for key, figure in FIGURES.items()}
 ALLOWANCE_KEYS = {name: Key(Allowance(), f"How much worse the {name} may get") for name in LIMIT_KEYS}
@@ -83,3 +100,6 @@ class Regression(Type):
         if isinstance(node.value, dict):
             return Record(ALLOWANCE_KEYS).read(node, key)
         return dict.fromkeys(LIMIT_KEYS, Allowance().read(node, key))
+
+    def json_schema(self) -> Schema:
+        return any_of(Allowance(), Record(ALLOWANCE_KEYS))

@@ -7,19 +7,42 @@ from typing import Any
 
 from edgebuild.errors import InputError, suggest
 from edgebuild.formats import pipeedge_files
-from edgebuild.formats.schema import Duration, File, Flag, Integer, Key, ListOf, MapOf, Record, Text, Type
+from edgebuild.formats.schema import (
+    Duration,
+    File,
+    Flag,
+    Integer,
+    Key,
+    ListOf,
+    MapOf,
+    OrNothing,
+    Record,
+    Schema,
+    Text,
+    Type,
+    any_of,
+)
 from edgebuild.formats.yamlfile import Node
+from edgebuild.project.keys.boards import BoardName
 from edgebuild.targets.boards import boards
 
 ASSUMED_MBPS = 1000
 
 _BUFFERS = Integer(0, 2**16)
 SCHEDULE_KEYS = {
-    "dtype": Key(Text(), "With `batch_size`, chooses among a model's profiles"),
-    "batch_size": Key(Integer(1, 2**31 - 1), "The microbatch's size"),
-    "buffers_in": Key(_BUFFERS, "Microbatches queued before a stage"),
-    "buffers_out": Key(_BUFFERS, "Microbatches queued after a stage"),
-    "time_limit": Key(Duration(), "After this long, take the best split found"),
+    "dtype": Key(
+        Text(),
+        "With `batch_size`, chooses among a model's profiles",
+        default_doc="that of the case's profiles; of several, `torch.float32` if that has batch size 8",
+    ),
+    "batch_size": Key(
+        Integer(1, 2**31 - 1),
+        "The microbatch's size",
+        default_doc="that of the case's profiles; of several, 8, or else the smallest",
+    ),
+    "buffers_in": Key(_BUFFERS, "Microbatches queued before a stage", default=2),
+    "buffers_out": Key(_BUFFERS, "Microbatches queued after a stage", default=2),
+    "time_limit": Key(Duration(), "After this long, take the best split found", default=60.0),
 }
 
 
@@ -33,6 +56,9 @@ class ScheduleOptions(Type):
             return Flag().read(node, key)
         except InputError:
             raise self.refuse(node, key) from None
+
+    def json_schema(self) -> Schema:
+        return any_of(Flag(), Record(SCHEDULE_KEYS))
 
 
 @dataclass
@@ -51,20 +77,39 @@ def type_keys(target: Type) -> dict[str, Key]:
     return {**pipeedge_files.CAPACITY_KEYS, "profile_on": Key(target, "Where to measure its times")}
 
 
+@dataclass(frozen=True)
+class _Later(Type):
+    """Is left to `read_fleet`, which needs both keys and the project's boards."""
+
+    forms: tuple[Type, ...]
+    expected = "anything"
+
+    def read(self, node: Node, key: str) -> Node:
+        return node
+
+    def json_schema(self) -> Schema:
+        return any_of(*self.forms)
+
+
+FLEET_KEYS = {
+    "device_types": Key(
+        _Later((File(), MapOf(Text(), Record(type_keys(BoardName()))))),
+        "Memory and bandwidth of each [kind of host](scheduling.md), or a `device_types.yml`",
+    ),
+    "hosts": Key(
+        _Later((File(), ListOf(Text()), MapOf(Text(), OrNothing(ListOf(Text()))))),
+        "The hosts of each device type, or a `devices.yml`",
+    ),
+}
+
+
 def read_fleet(types: Node | None, hosts: Node | None, target: Type) -> Fleet:
-    """From the values of edgebuild.yml's two keys. `target` reads the name of a board."""
+    """Reads the values of FLEET_KEYS and the files that they name. `target` reads the name of a board."""
     fleet = Fleet()
-    if types and isinstance(types.value, str):
-        fleet.types_file = File().read(types, "device_types")
-    elif types and types.value is not None:
-        fleet.types = MapOf(Text(), Record(type_keys(target))).read(types, "device_types")
-    if hosts and isinstance(hosts.value, str):
-        fleet.hosts_file = File().read(hosts, "hosts")
-    elif hosts and isinstance(hosts.value, list):
-        fleet.hosts = {"host": list(ListOf(Text()).read(hosts, "hosts"))}
-        pipeedge_files.refuse_repeats(fleet.hosts, hosts)
-    elif hosts:
-        fleet.hosts = pipeedge_files.hosts_by_type(hosts)
+    if types:
+        _read_types(fleet, types, target)
+    if hosts:
+        _read_hosts(fleet, hosts)
     try:
         _read_files(fleet)
     except InputError as error:
@@ -73,14 +118,36 @@ def read_fleet(types: Node | None, hosts: Node | None, target: Type) -> Fleet:
 
     if "host" in fleet.hosts and "host" not in fleet.types:
         _assume_this_machine(fleet)
-    for name in fleet.hosts if hosts and not fleet.hosts_file else ():
-        if hosts and name not in fleet.types:
-            advice = suggest(name, fleet.types) if fleet.types else "declare it under `device_types`"
-            raise hosts.error(f"`hosts` names the unknown device type {name!r}; {advice}")
+    if hosts and not fleet.hosts_file:
+        _refuse_unknown_types(fleet, hosts)
     for name, given in fleet.types.items():
         if where := given.pop("profile_on", name if name in boards() else None):
             fleet.targets[name] = where
     return fleet
+
+
+def _read_types(fleet: Fleet, types: Node, target: Type) -> None:
+    if isinstance(types.value, str):
+        fleet.types_file = File().read(types, "device_types")
+    elif types.value is not None:
+        fleet.types = MapOf(Text(), Record(type_keys(target))).read(types, "device_types")
+
+
+def _read_hosts(fleet: Fleet, hosts: Node) -> None:
+    if isinstance(hosts.value, str):
+        fleet.hosts_file = File().read(hosts, "hosts")
+    elif isinstance(hosts.value, list):
+        fleet.hosts = {"host": list(ListOf(Text()).read(hosts, "hosts"))}
+        pipeedge_files.refuse_repeats(fleet.hosts, hosts)
+    else:
+        fleet.hosts = pipeedge_files.hosts_by_type(hosts)
+
+
+def _refuse_unknown_types(fleet: Fleet, hosts: Node) -> None:
+    for name in fleet.hosts:
+        if name not in fleet.types:
+            advice = suggest(name, fleet.types) if fleet.types else "declare it under `device_types`"
+            raise hosts.error(f"`hosts` names the unknown device type {name!r}; {advice}")
 
 
 def _read_files(fleet: Fleet) -> None:

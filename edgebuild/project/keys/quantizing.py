@@ -5,33 +5,55 @@ from typing import Any
 
 from edgebuild.errors import InputError
 from edgebuild.formats.calibration import BINS, METHODS, Percentile
-from edgebuild.formats.schema import Choice, Flag, Integer, Key, ListOf, Record, Text, Type
+from edgebuild.formats.declarations import keys_of, setting
+from edgebuild.formats.schema import (
+    Choice,
+    File,
+    Flag,
+    Integer,
+    Key,
+    ListOf,
+    Record,
+    Schema,
+    Text,
+    Type,
+    any_of,
+)
 from edgebuild.formats.yamlfile import Node
 from edgebuild.project.keys.sources import Source
 
 
 @dataclass(frozen=True)
 class Options:
-    method: str = "mse"
-    asymmetry: bool = True
-    per_channel: bool = True
-    percentile: float = 99.99
-    bins: int = 2048
-    keep_float: tuple[str, ...] = ()
+    method: str = setting(Choice("method", METHODS), "How each tensor's range is chosen", default="mse")
+    asymmetry: bool = setting(Flag(), "Whether activations have a zero point. Weights never do", default=True)
+    per_channel: bool = setting(Flag(), "Whether weights have a scale for each output channel", default=True)
+    percentile: float = setting(
+        Percentile(), "The share of the values that the method `percentile` keeps in range", default=99.99
+    )
+    bins: int = setting(BINS, "The least resolution of the histograms", default=2048)
+    keep_float: tuple[str, ...] = setting(
+        ListOf(Text(), is_set=True), "Names of layers to leave in float", default=()
+    )
 
 
 _AFFIX = Text(r"[A-Za-z0-9_.-]{0,48}", "up to 48 letters, digits, `_`, `.` or `-`")
+DUMP_KEYS = {
+    "prefix": Key(_AFFIX, "Stands before the name of the network dump", default=""),
+    "postfix": Key(_AFFIX, "Stands after the name of the network dump", default="_network"),
+}
 QUANTIZE_KEYS = {
-    "calibration": Key(Source(), "Samples that are typical of the model's inputs"),
-    "samples": Key(Integer(1, 2**31 - 1), "How many of them to use"),
-    "method": Key(Choice("method", METHODS), "How each tensor's range is chosen"),
-    "asymmetry": Key(Flag(), "Whether activations have a zero point"),
-    "per_channel": Key(Flag(), "Whether weights have a scale for each output channel"),
-    "percentile": Key(Percentile(), "The share of the values that the method `percentile` keeps in range"),
-    "bins": Key(BINS, "The least resolution of the histograms"),
-    "keep_float": Key(ListOf(Text(), is_set=True), "Layers to leave in float"),
-    "prefix": Key(_AFFIX, "Before the name of the network dump"),
-    "postfix": Key(_AFFIX, "After it"),
+    "calibration": Key(
+        Source(),
+        "[Samples](data.md) that are typical of the model's inputs. Any number will do: they are streamed",
+    ),
+    "samples": Key(
+        Integer(1, 2**31 - 1),
+        "How many to use: the first of a file, or spread evenly over a folder",
+        default_doc="all",
+    ),
+    **keys_of(Options),
+    **DUMP_KEYS,
 }
 
 
@@ -50,3 +72,6 @@ class Quantize(Type):
                 "the dump would have the configuration's name; give it a `prefix`"
             )
         return {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()}
+
+    def json_schema(self) -> Schema:
+        return any_of(Flag(), File(), Record(QUANTIZE_KEYS))

@@ -3,38 +3,18 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from edgebuild.errors import InputError
-from edgebuild.formats.schema import Duration, Flag, Key, MapOf, Record, Scalar, Text, Type
+from edgebuild.formats.declarations import keys_of, setting
+from edgebuild.formats.schema import Duration, Flag, Key, MapOf, Record, Scalar, Schema, Text, Type, any_of
 from edgebuild.formats.yamlfile import Node
 
 CACHE_VARIABLE = "EDGEBUILD_CACHE"
 READ_ONLY_VARIABLE = "EDGEBUILD_CACHE_READ_ONLY"
 _OFF = ("off", "no", "false", "none", "0")
 _ON = ("on", "yes", "true", "1")
-
-
-@dataclass(frozen=True)
-class CacheSettings:
-    location: str
-    read_only: bool = False
-    timeout: float = 30.0
-    options: Mapping[str, str | bool | int] = field(default_factory=dict)
-
-    @property
-    def shown(self) -> str:
-        """Less a URL's password and query, which do not belong in a report."""
-        if not is_url(self.location):
-            return self.location
-        return re.sub(r"://[^/]*@", "://", self.location).partition("?")[0]
-
-
-@dataclass(frozen=True)
-class ClusterSettings:
-    address: str
-    wait: float = 30.0
 
 
 def is_url(location: str) -> bool:
@@ -46,7 +26,7 @@ def is_off(word: str) -> bool:
 
 
 def anchored(location: str, folder: str) -> str:
-    """The same place, named so that it can be reached from outside `folder`."""
+    """Names the same place so that it can be reached from outside `folder`."""
     if is_url(location) or is_off(location):
         return location
     return os.path.join(folder, os.path.expanduser(location))
@@ -60,6 +40,9 @@ class Location(Scalar):
             raise ValueError(text)
         return text
 
+    def json_schema(self) -> Schema:
+        return {"type": ["string", "boolean"]}
+
 
 class Address(Scalar):
     expected = "a Dask scheduler's address such as tcp://10.0.0.5:8786, or off"
@@ -72,6 +55,9 @@ class Address(Scalar):
             raise ValueError(text)
         return text
 
+    def json_schema(self) -> Schema:
+        return {"type": ["string", "boolean"]}
+
 
 class Option(Scalar):
     expected = "text, a whole number, true or false"
@@ -81,17 +67,46 @@ class Option(Scalar):
             return int(text)
         return {"true": True, "false": False}.get(text.lower(), text)
 
+    def json_schema(self) -> Schema:
+        return {"type": ["string", "number", "boolean"]}
 
-CACHE_KEYS = {
-    "location": Key(Location(), "A folder, or a URL that fsspec knows", required=True),
-    "read_only": Key(Flag(), "Restore results, but store none"),
-    "timeout": Key(Duration(), "How long the store may stay silent before it is given up"),
-    "options": Key(MapOf(Text(), Option()), "Arguments for the URL's fsspec file system"),
-}
-CLUSTER_KEYS = {
-    "address": Key(Address(), "The Dask scheduler", required=True),
-    "wait": Key(Duration(), "How long to wait for the scheduler, and for a fitting worker"),
-}
+
+@dataclass(frozen=True)
+class CacheSettings:
+    location: str = setting(
+        Location(),
+        "A folder, from that of `edgebuild.yml`, or any [fsspec](https://filesystem-spec.readthedocs.io) "
+        f"URL. `{CACHE_VARIABLE}` overrides it, and `off` there turns the cache off",
+        required=True,
+    )
+    read_only: bool = setting(
+        Flag(), f"Restore, but store nothing. `{READ_ONLY_VARIABLE}=yes` or `no` overrides it", default=False
+    )
+    timeout: float = setting(
+        Duration(), "How long the store may stay silent before the run goes on without it", default=30.0
+    )
+    options: Mapping[str, str | bool | int] = setting(
+        MapOf(Text(), Option()), "Arguments for the URL's file system", factory=dict
+    )
+
+    @property
+    def shown(self) -> str:
+        """Returns the location less a URL's password and query, which do not belong in a report."""
+        if not is_url(self.location):
+            return self.location
+        return re.sub(r"://[^/]*@", "://", self.location).partition("?")[0]
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    address: str = setting(Address(), "The Dask scheduler", required=True)
+    wait: float = setting(
+        Duration(), "How long to wait for the scheduler, and for a fitting worker", default=30.0
+    )
+
+
+CACHE_KEYS = keys_of(CacheSettings)
+CLUSTER_KEYS = keys_of(ClusterSettings)
 
 
 @dataclass(frozen=True)
@@ -118,6 +133,10 @@ class Service(Type):
         given = Record(self.keys).read(node, key) if is_long else {name: kind.read(node, key)}
         return None if is_off(given[name]) else self.settings(**given)
 
+    def json_schema(self) -> Schema:
+        _, short_form = self.first
+        return any_of(short_form, Record(self.keys))
+
 
 def _typed(name: str, kind: Scalar, text: str) -> Any:
     try:
@@ -129,7 +148,10 @@ def _typed(name: str, kind: Scalar, text: str) -> Any:
 def cache_in_force(
     configured: CacheSettings | None, folder: str = "", named: str | None = None
 ) -> CacheSettings | None:
-    """`folder` holds edgebuild.yml. An empty variable counts as unset, as CI leaves a missing secret."""
+    """Applies the environment and the command line's `named` location to the configured cache.
+
+    `folder` holds edgebuild.yml. An empty variable counts as unset, as CI leaves a missing secret.
+    """
     chosen = configured and replace(configured, location=anchored(configured.location, folder))
     if text := named or os.environ.get(CACHE_VARIABLE, "").strip():
         location = anchored(_typed("the cache" if named else CACHE_VARIABLE, Location(), text), "")

@@ -3,10 +3,24 @@
 import math
 from typing import Any
 
-from edgebuild.formats.schema import Choice, File, Integer, Key, ListOf, Number, Record, Scalar, Text, Type
+from edgebuild.formats.schema import (
+    Choice,
+    File,
+    Integer,
+    Key,
+    ListOf,
+    Number,
+    Record,
+    Scalar,
+    Schema,
+    Text,
+    Type,
+    any_of,
+)
 from edgebuild.formats.yamlfile import Node
 
 WAYS_TO_RESIZE = Choice("way to resize", ("stretch", "crop"))
+_IMAGE_SIZE = ListOf(Integer(1, 2**14))
 
 
 class _Ratio(Scalar):
@@ -34,6 +48,9 @@ class ByChannel(Type):
         is_list = isinstance(node.value, list)
         return list(ListOf(self.item).read(node, key)) if is_list else [self.item.read(node, key)]
 
+    def json_schema(self) -> Schema:
+        return any_of(self.item, ListOf(self.item))
+
 
 class Resize(Type):
     expected = "stretch, crop, or [height, width]"
@@ -43,7 +60,10 @@ class Resize(Type):
             return WAYS_TO_RESIZE.read(node, key)
         if not isinstance(node.value, list) or len(node.value) != 2:
             raise self.refuse(node, key)
-        return list(ListOf(Integer(1, 2**14)).read(node, key))
+        return list(_IMAGE_SIZE.read(node, key))
+
+    def json_schema(self) -> Schema:
+        return any_of(WAYS_TO_RESIZE, _IMAGE_SIZE)
 
 
 class Names(Type):
@@ -52,20 +72,51 @@ class Names(Type):
     def read(self, node: Node, key: str) -> list[str]:
         return list(ListOf(Text()).read(node, key))
 
+    def json_schema(self) -> Schema:
+        return ListOf(Text()).json_schema()
+
 
 _TYPES = ("float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64")
 SOURCE_KEYS = {
     "path": Key(File(or_folder=True), "The file or folder", required=True),
-    "scale": Key(_Ratio(), "Each value is multiplied by this first"),
-    "mean": Key(ByChannel(Number()), "Then this is taken off"),
-    "std": Key(ByChannel(_Ratio()), "And the rest is divided by this"),
-    "resize": Key(Resize(), "How an image gets the model's size"),
-    "layout": Key(Choice("layout", ("nchw", "nhwc")), "The model's order of axes, for images"),
-    "channels": Key(Choice("order of channels", ("rgb", "bgr")), "The model's order of colours"),
-    "dtype": Key(Choice("type", _TYPES), "Of the values in .bin files"),
-    "label_column": Key(Text(), "In a CSV file: its name, `first`, `last` or `none`"),
-    "columns": Key(Names(), "The CSV columns that hold a sample, in the model's order"),
-    "classes": Key(Names(), "The names of the classes, in the model's order"),
+    "scale": Key(
+        _Ratio(),
+        "Each value is multiplied by this first. "
+        "Images need `scale`, `mean` or `std`, unless the input is uint8",
+    ),
+    "mean": Key(ByChannel(Number()), "Then this is taken off: one number, or one for each channel"),
+    "std": Key(ByChannel(_Ratio()), "The rest is divided by this: one number, or one for each channel"),
+    "resize": Key(
+        Resize(),
+        "For images of another size: `stretch`; `crop`, which takes the largest middle part; or "
+        "`[height, width]`, which resizes to that and then takes the middle",
+    ),
+    "layout": Key(
+        Choice("layout", ("nchw", "nhwc")),
+        "The model's: `nchw` or `nhwc`. Needed only where its input's shape could be either",
+    ),
+    "channels": Key(
+        Choice("order of channels", ("rgb", "bgr")),
+        "The model's order of colours: `rgb` or `bgr`",
+        default="rgb",
+    ),
+    "dtype": Key(
+        Choice("type", _TYPES),
+        "The type of the values in `.bin` files. For a quantised input, also whether a CSV's whole numbers "
+        "are stored or real values",
+        default_doc="the input's",
+    ),
+    "label_column": Key(Text(), "A CSV column's name, `first`, `last` or `none`"),
+    "columns": Key(
+        Names(),
+        "The names of the CSV columns that hold a sample, in the model's order",
+        default_doc="all but the label, as they stand",
+    ),
+    "classes": Key(
+        Names(),
+        "The classes' names in the model's order, for subfolders and labels in words",
+        default_doc="subfolders in sorted order, unless their names are numbers",
+    ),
 }
 
 
@@ -76,3 +127,6 @@ class Source(Type):
         if isinstance(node.value, dict):
             return Record(SOURCE_KEYS).read(node, key)
         return {"path": SOURCE_KEYS["path"].type.read(node, key)}
+
+    def json_schema(self) -> Schema:
+        return any_of(File(), Record(SOURCE_KEYS))
