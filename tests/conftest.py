@@ -6,11 +6,21 @@ import pytest
 
 from tests.support.bench import Bench
 from tests.support.project import REPOSITORY, Project
+from tests.support.skips import StrictSkips
 from tests.support.toolchain import installed_board
 
 # The developer's own cache is neither read nor written.
 for _name in ("EDGEBUILD_CACHE", "EDGEBUILD_CACHE_READ_ONLY"):
     os.environ.pop(_name, None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--strict-skips", action="store_true", help="fail on a skip that CI does not expect")
+
+
+def pytest_configure(config):
+    if config.getoption("--strict-skips"):
+        config.pluginmanager.register(StrictSkips())
 
 
 @pytest.fixture

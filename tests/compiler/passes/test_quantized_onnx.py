@@ -24,6 +24,7 @@ INT8, UINT8 = ort.QuantType.QInt8, ort.QuantType.QUInt8
 FORMS = list(itertools.product(ort.QuantFormat, [(INT8, INT8), (UINT8, INT8), (UINT8, UINT8)], [False, True]))
 BOARDS = ("qemu-m4", "qemu-m55", "qemu-m3", "qemu-m0", "qemu-rv32")
 SOFTMAX_STEP = 1 / 255
+USUAL_SEEDS = (0, 1, 2, 15, 4, 5, 6, 7, 8, 9, 10, 23)  # for each form, one that ONNX Runtime can quantise
 
 
 def by_onnx_runtime(folder, content, form, types, per_channel):
@@ -64,13 +65,14 @@ def test_every_form_is_integer_throughout_and_exact(tmp_path, number):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.long) for n in range(12, 240))]
+    "seed", [n if n in USUAL_SEEDS else pytest.param(n, marks=pytest.mark.long) for n in range(240)]
 )
 def test_random_graphs(tmp_path, seed):
+    (tmp_path / "float.onnx").write_bytes(real := random_onnx(5000 + seed))
+    graph = load_model(tmp_path / "float.onnx")  # outside the try: a fault of ours must not become a skip
+    feeds = {tensor.name: np.ones(tensor.shape, np.float32) for tensor in graph.inputs}
     try:
-        content = by_onnx_runtime(tmp_path, random_onnx(5000 + seed), *FORMS[seed % len(FORMS)])
-        graph = load_model(tmp_path / "float.onnx")
-        feeds = {tensor.name: np.ones(tensor.shape, np.float32) for tensor in graph.inputs}
+        content = by_onnx_runtime(tmp_path, real, *FORMS[seed % len(FORMS)])
         onnx_session.open_model(onnx.load_from_string(content))(feeds)
     except Exception as error:
         pytest.skip(f"ONNX Runtime cannot quantise this one: {error!s:.80}")
