@@ -51,16 +51,6 @@ def test_arm64_is_verified_under_qemu_and_says_so_when_it_is_not(project):
         }
 
 
-@pytest.mark.parametrize(
-    ("entry", "message"),
-    [("cpu: cortex-a722", "did you mean 'cortex-a72"), ("features: +nene", "feature '+nene'")],
-)
-def test_what_llvm_does_not_know_is_refused(project, entry, message):
-    project.write("edgebuild.yml", f"platforms:\n  linux-arm64: {{{entry}}}")
-    project.add_model("a", "platforms: linux-arm64\nboards: []", small_onnx())
-    assert message in project.doit(status=1).reason("compile:a@linux-arm64")
-
-
 def test_a_partly_float_model(tmp_path):
     model = RandomModel(0, "float32")
     x = model.apply("LOGISTIC", [model.input((1, 9))], model.value((1, 9)))

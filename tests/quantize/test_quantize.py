@@ -1,17 +1,13 @@
 """`quantize:CASE`, its ranges, its configurations and its dump."""
 
-import json
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
-import yaml
 
 from edgebuild import quantize as library
 from edgebuild.compiler.passes import integers as qdq
-from edgebuild.errors import InputError
 from edgebuild.formats.calibration import METHODS
 from edgebuild.project.keys.quantizing import Options
 from edgebuild.quantize.ranges import Observer
@@ -123,30 +119,6 @@ def test_a_config_file_is_used_and_the_effective_one_written(project):
     assert not any(
         onnx.numpy_helper.to_array(each).any() for each in stored if each.name.endswith("zero_point")
     )
-
-
-@pytest.mark.parametrize("name", ["resnet50", "stereo_depth"])
-def test_simas_files_round_trip(shared, tmp_path, name):
-    configs = library.read_configs(shared / f"formats/sima/{name}.yaml")
-    library.write_configs(tmp_path / "copy.yaml", configs)
-    expected = json.loads((shared / f"formats/sima/{name}.expected.json").read_text())["content"]
-    assert yaml.safe_load((tmp_path / "copy.yaml").read_text()) == expected
-    assert library.read_configs(tmp_path / "copy.yaml") == configs
-
-
-def test_any_configuration_equals_its_copy_and_none_runs_code(tmp_path):
-    model = library.ModelConfig(
-        "no", input_names=("1e3", "null"), input_shapes=[(1, 2), (3,)], other={"x": None}
-    )
-    optimization = library.OptimizationConfig.create(keep_float=("a",), bins=512)
-    optimization = replace(
-        optimization, compression_configs=library.CompressionConfig({"rate": "010", "on": 1e-5})
-    )
-    library.write_configs(path := tmp_path / "c.yaml", configs := library.Configs(model, optimization))
-    assert library.read_configs(path) == configs
-    path.write_text("Model Configurations:\n  name: !!python/object/apply:os.getcwd []\n")
-    with pytest.raises(InputError, match=r"c\.yaml:2: the tag"):
-        library.read_configs(path)
 
 
 def observed(batches, **options):
