@@ -57,8 +57,10 @@ def _stats(options: argparse.Namespace) -> int:
         groups.setdefault("half written" if item.is_partial else item.stage, []).append(item)
     rows = [(name, f"{len(group):,}", _size(group)) for name, group in (*groups.items(), ("total", items))]
     print(f"{settings.shown} ({'read-only' if settings.read_only else 'read-write'})")
-    table = align([("Stage", "Entries", "Size"), *rows], "<>>")
-    print(*(table if items else ["It has no entries, or does not exist."]), sep="\n")
+    if items:
+        print("\n".join(align([("Stage", "Entries", "Size"), *rows], "<>>")))
+    else:
+        print("It has no entries, or does not exist.")
     return 0
 
 

@@ -36,16 +36,17 @@ def _new(options: argparse.Namespace) -> int:
     model: Path = options.model
     if not model.is_file():
         raise InputError(f"{model}: there is no such file")
+    read_board = argument(BoardName(tuple(read_config().boards)))
     try:
-        boards = list(
-            map(argument(BoardName(tuple(read_config().boards))), options.board or ["host", "qemu-m4"])
-        )
+        boards = [read_board(name) for name in options.board or ["host", "qemu-m4"]]
     except argparse.ArgumentTypeError as error:
         raise InputError(f"--board: {error}") from None
-    folder, beside = _free_folder(options.case or model.stem), _external_weights(model)
+    folder = _free_folder(options.case or model.stem)
+    beside = _external_weights(model)
     folder.mkdir(parents=True)
     for file in (model, *beside):
-        (copy := folder / file.relative_to(model.parent)).parent.mkdir(parents=True, exist_ok=True)
+        copy = folder / file.relative_to(model.parent)
+        copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
     template = (Path(__file__).parent.parent / "scaffold/case.yml.in").read_text(encoding="utf-8")
     text = template.format(model=json.dumps(model.name, ensure_ascii=False), boards=", ".join(boards))
@@ -55,10 +56,12 @@ def _new(options: argparse.Namespace) -> int:
 
 
 def _free_folder(name: str) -> Path:
-    found, parts = discover(), Path(name.removeprefix(f"{layout.CASES}/")).parts
+    found = discover()
+    parts = Path(name.removeprefix(f"{layout.CASES}/")).parts
     if not parts or any(part.startswith((".", "/")) for part in parts):
         raise InputError(f"{name!r} cannot name a case; give a folder's name such as audio/kws")
-    if (folder := Path(layout.CASES, *parts)).exists():
+    folder = Path(layout.CASES, *parts)
+    if folder.exists():
         raise InputError(f"{folder} exists already; give the case another name")
     for case in found.cases:
         if folder.is_relative_to(case.folder):
@@ -76,9 +79,8 @@ def _external_weights(model: Path) -> list[Path]:
     from edgebuild.compiler.load import read_model_file
 
     try:
-        return list(
-            map(Path, load_external_weights(str(model), onnx.load_from_string(read_model_file(model))))
-        )
+        proto = onnx.load_from_string(read_model_file(model))
+        return [Path(file) for file in load_external_weights(str(model), proto)]
     except DecodeError:
         raise InputError(
             f"{model}: not an ONNX model, or truncated or corrupt; export or copy it again"

@@ -52,7 +52,8 @@ def _models(options: argparse.Namespace) -> int:
 
 
 def _device_types(options: argparse.Namespace) -> int:
-    path, given = options.dev_types_yml, {"mem_MB": options.dev_type_mem, "bw_Mbps": options.dev_type_bw}
+    path = options.dev_types_yml
+    given = {"mem_MB": options.dev_type_mem, "bw_Mbps": options.dev_type_bw}
     return _convert(
         options, options.dev_type, lambda profile: extend.add_timing(path, profile, given, options.overwrite)
     )
@@ -61,17 +62,19 @@ def _device_types(options: argparse.Namespace) -> int:
 def _convert(
     options: argparse.Namespace, kind: str | None, add: Callable[[pipeedge.Profile], list[str]]
 ) -> int:
-    """Standard output is PipeEdge's, for the scripts that read it."""
+    """Reads the profile and has it added. Standard output is PipeEdge's, for the scripts that read it."""
     lines: list[str] = []
     try:
         profile = pipeedge.read_profile(options.results_yml, kind)
-        lines += filter(None, [pipeedge.layer_count_warning(profile.model_name, len(profile.time_s))])
+        if warning := pipeedge.layer_count_warning(profile.model_name, len(profile.time_s)):
+            lines.append(warning)
         lines += add(profile)
     except pipeedge.RefusalError as refusal:
         lines += refusal.lines
         raise
     finally:
-        print(*lines, sep="\n", end="\n" * bool(lines))
+        for line in lines:
+            print(line)
     return 0
 
 
@@ -89,7 +92,8 @@ def _schedule(options: argparse.Namespace) -> int:
     warnings: list[str] = []
     try:
         record = result.schedule(catalogue.problem(request, warnings), request)
-        warnings += filter(None, [result.caveat(record)])
+        if caveat := result.caveat(record):
+            warnings.append(caveat)
     except result.NoScheduleError:
         print("[]")
         raise

@@ -31,22 +31,21 @@ class StoredArray:
     """A .npy file, or with `member` one inside a .npz file."""
 
     def __init__(self, path: str, member: str | None = None) -> None:
-        self._path, self._member = path, member
+        self._path = path
+        self._member = member
         self.name = f"{path}: {member.removesuffix('.npy')}" if member else path
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[tuple[IO[bytes], Shape, bool, np.dtype[Any]]]:
         with refusing_damage(self._path), contextlib.ExitStack() as stack:
             if self._member:
-                file = stack.enter_context(
-                    stack.enter_context(zipfile.ZipFile(self._path)).open(self._member)
-                )
+                archive = stack.enter_context(zipfile.ZipFile(self._path))
+                file = stack.enter_context(archive.open(self._member))
             else:
                 file = stack.enter_context(open(self._path, "rb"))
             is_old = npy.read_magic(file) == (1, 0)
-            shape, is_fortran, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(
-                file
-            )
+            read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+            shape, is_fortran, dtype = read_header(file)
             if dtype.hasobject:
                 raise ValueError("it holds pickled objects")
             yield file, shape, is_fortran, dtype
@@ -71,7 +70,7 @@ class StoredArray:
 
     def __iter__(self) -> Iterator[Row]:
         with self._open() as (file, shape, is_fortran, dtype):
-            everything = self._read(file, shape, dtype, True) if is_fortran else None
+            everything = self._read(file, shape, dtype, is_fortran) if is_fortran else None
             for number in range(shape[0] if shape else 0):
                 row = self._read(file, shape[1:], dtype) if everything is None else everything[number, ...]
                 yield f"{self.name}: sample {number}", row
@@ -101,10 +100,8 @@ def open_npz(path: str, tensors: Sequence[Tensor]) -> Dataset:
         if key not in members:
             found = ", ".join(stored) or "nothing"
             raise InputError(f"{path}: has no array {key!r}, only {found}; save the samples under that name")
-    columns, has_labels = (
-        [StoredArray(path, members[key]) for key in keys],
-        "y" in members and "y" not in keys,
-    )
+    columns = [StoredArray(path, members[key]) for key in keys]
+    has_labels = "y" in members and "y" not in keys
     return Dataset(
         path,
         columns,

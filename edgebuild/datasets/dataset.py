@@ -28,7 +28,7 @@ class Dataset:
     def inputs(
         self, tensors: Sequence[Tensor], limit: int | None = None, spare: bool = False
     ) -> Iterator[list[Array]]:
-        """For each run. With `spare`, rows that do not fill the last batch are left out."""
+        """Yields the inputs of each run. With `spare`, rows that fill no last batch are left out."""
         columns = [
             _batches(itertools.islice(rows, limit), tensor, self.options, spare)
             for rows, tensor in zip(self.columns, tensors, strict=True)
@@ -53,9 +53,10 @@ def significant(shape: Shape) -> Shape:
 
 
 def _batches(rows: Iterable[Row], tensor: Tensor, options: Mapping[str, Any], spare: bool) -> Iterator[Array]:
-    """A row is a whole input or one of its batch. Sizes of 1 may be left out or added."""
+    """Joins rows into inputs. A row is a whole input or one of its batch, give or take sizes of 1."""
     waiting: list[Array] = []
-    where, is_first = "", True
+    where = ""
+    is_first = True
     for where, row in rows:
         if row.dtype.kind not in "biuf":
             raise InputError(f"{where} holds {row.dtype}; save numbers")
@@ -72,7 +73,8 @@ def _batches(rows: Iterable[Row], tensor: Tensor, options: Mapping[str, Any], sp
         waiting.append(_convert(where, _normalised(where, row.reshape(shape), options), tensor))
         if len(waiting) * row.size == tensor.size:
             yield np.concatenate(waiting) if len(waiting) > 1 else waiting[0]
-            waiting, is_first = [], False
+            waiting = []
+            is_first = False
     if waiting and (is_first or not spare):
         raise InputError(
             f"{where} is the last, but input {tensor.name!r} takes {tensor.shape[0]} at a time; add or "
@@ -81,7 +83,7 @@ def _batches(rows: Iterable[Row], tensor: Tensor, options: Mapping[str, Any], sp
 
 
 def channel_axis(where: str, shape: Shape, layout: str | None, sizes: Sequence[int]) -> int:
-    """Of a batch, whose channels number one of `sizes`."""
+    """Finds the axis of a batch's channels, whose number is one of `sizes`."""
     fitting = {axis for name, axis in (("nchw", 1), ("nhwc", len(shape) - 1)) if layout in (None, name)}
     fitting = {axis for axis in fitting if 0 < axis < len(shape) and shape[axis] in sizes}
     if len(fitting) != 1:
@@ -97,12 +99,10 @@ def _normalised(where: str, row: Array, options: Mapping[str, Any]) -> Array:
         return row
 
     def along(values: Sequence[float]) -> Array:
-        axis = (
-            channel_axis(where, row.shape, options.get("layout"), [len(values)])
-            if len(values) > 1
-            else row.ndim
-        )
-        return np.reshape(values, (-1, *[1] * (row.ndim - axis - 1)) if len(values) > 1 else ())
+        if len(values) <= 1:
+            return np.reshape(values, ())
+        axis = channel_axis(where, row.shape, options.get("layout"), [len(values)])
+        return np.expand_dims(values, tuple(range(1, row.ndim - axis)))
 
     real = row.astype(np.float64) * options.get("scale", 1)
     return (real - along(options.get("mean", [0]))) / along(options.get("std", [1]))

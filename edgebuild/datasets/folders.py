@@ -22,23 +22,25 @@ _SUFFIXES = (".npy", ".bin", *IMAGES)
 
 
 def open_folder(path: str, tensor: Tensor, options: Mapping[str, Any], limit: int | None) -> Dataset:
-    """With a `limit`, the files are taken from all over the folder, which is likely sorted by class."""
+    """Opens a folder. A `limit` takes files from all over it, since it is likely sorted by class."""
     everything = files_of(path)
-    listing = next((each for each in everything if os.path.relpath(each, path).lower() == LABELS_FILE), None)
-    files, class_count = [each for each in everything if each.lower().endswith(_SUFFIXES)], None
+    listing = next((file for file in everything if os.path.relpath(file, path).lower() == LABELS_FILE), None)
+    files = [file for file in everything if file.lower().endswith(_SUFFIXES)]
+    class_count = None
     strays = sorted(set(everything) - {*files, listing})
     if not files:
         raise InputError(f"{path}: holds no samples; they are files that end in {', '.join(_SUFFIXES)}")
     if listing:
-        known = {os.path.relpath(each, path): each for each in files}
+        known = {os.path.relpath(file, path): file for file in files}
         files, labels = _listed(listing, known, options.get("classes"))
         strays += sorted(set(known.values()) - set(files))
     else:
         labels, class_count = _by_subfolder(path, files, options.get("classes"))
     if limit and limit < len(files):
         chosen = np.linspace(0, len(files) - 1, limit).round().astype(int)
-        files, labels = [files[at] for at in chosen], labels and [labels[at] for at in chosen]
-    rows = ((each, _read(each, tensor, options)) for each in files)
+        files = [files[at] for at in chosen]
+        labels = [labels[at] for at in chosen] if labels else []
+    rows = ((file, _read(file, tensor, options)) for file in files)
     dataset = Dataset(path, [rows], len(files), lambda: np.array(labels) if labels else None, class_count)
     if strays:
         dataset.warnings.append(f"{path}: passed over {plural(len(strays), 'file')}, such as {strays[0]}")
@@ -48,7 +50,7 @@ def open_folder(path: str, tensor: Tensor, options: Mapping[str, Any], limit: in
 def _listed(
     listing: str, known: Mapping[str, str], classes: Sequence[str] | None
 ) -> tuple[list[str], list[float]]:
-    """Each row has a file's name, the number of classes, and the label."""
+    """Reads the files and their labels from rows with a file's name, the number of classes, and the label."""
     files: list[str] = []
     labels = []
     for line, (name, *rest) in tables.read_cells(listing):
@@ -70,7 +72,7 @@ def _listed(
 def _by_subfolder(
     path: str, files: Sequence[str], classes: Sequence[str] | None
 ) -> tuple[list[float], int | None]:
-    places = [os.path.relpath(each, path).split(os.sep) for each in files]
+    places = [os.path.relpath(file, path).split(os.sep) for file in files]
     names = [place[0] for place in places if len(place) > 1]
     if names and len(names) < len(files):
         raise InputError(
@@ -79,7 +81,8 @@ def _by_subfolder(
         )
     count = None
     if not classes and not all(name.isascii() and name.isdigit() for name in names):
-        count = len(classes := sorted(set(names)))
+        classes = sorted(set(names))
+        count = len(classes)
     return [tables.class_number(os.path.join(path, name), name, classes) for name in names], count
 
 
@@ -90,7 +93,8 @@ def _read(path: str, tensor: Tensor, options: Mapping[str, Any]) -> Array:
         from edgebuild.datasets.images import read_image
 
         return read_image(path, tensor, options)
-    content, dtype = read_bytes(path, MAX_AT_ONCE), np.dtype(options.get("dtype", tensor.dtype))
+    content = read_bytes(path, MAX_AT_ONCE)
+    dtype = np.dtype(options.get("dtype", tensor.dtype))
     for shape in (tensor.shape, tensor.shape[1:]):
         if len(content) == math.prod(shape) * dtype.itemsize:
             return np.frombuffer(content, dtype).reshape(shape)

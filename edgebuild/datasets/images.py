@@ -16,21 +16,22 @@ _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 
 
 def read_image(path: str, tensor: Tensor, options: Mapping[str, Any]) -> Array:
-    """Values from 0 to 255, in the model's size and layout."""
+    """Reads values from 0 to 255, in the model's size and layout."""
     if tensor.dtype != "uint8" and not options.keys() & {"scale", "mean", "std"}:
         raise InputError(
             f"{path}: pixels run from 0 to 255, and nothing says what the model expects; give `scale`, "
             "`mean` or `std` beside `path`, such as `scale: 1/255`, or `scale: 1` to keep them"
         )
-    shape, layout = tensor.shape, options.get("layout")
+    shape = tensor.shape
+    layout = options.get("layout")
     if len(shape) in (2, 3):  # grey, with no axis for its one channel
-        shape, layout = (1, *shape[-2:], 1), "nhwc"
+        shape = (1, *shape[-2:], 1)
+        layout = "nhwc"
     has_alpha = 4 in shape[1::2] and not {1, 3}.intersection(shape[1::2])
     axis = channel_axis(path, shape, layout, [4] if has_alpha else [1, 3])
     height, width = shape[2:4] if axis == 1 else shape[1:3]
-    pixels = np.atleast_3d(
-        _sized(path, _open(path, _MODES[shape[axis]]), (width, height), options.get("resize"))
-    )
+    image = _open(path, _MODES[shape[axis]])
+    pixels = np.atleast_3d(_sized(path, image, (width, height), options.get("resize")))
     if options.get("channels") == "bgr":
         pixels = np.concatenate([pixels[..., 2::-1], pixels[..., 3:]], 2)
     return pixels.transpose(2, 0, 1) if axis == 1 else pixels
@@ -58,19 +59,21 @@ def _open(path: str, mode: str) -> Image.Image:
 
 
 def _sized(path: str, image: Image.Image, size: tuple[int, int], how: Any) -> Array:
+    """Brings an image to the model's width and height. `how` is the value of `resize`."""
     if how == "stretch":
-        image = image.resize(size, Image.Resampling.BILINEAR)
-    elif how == "crop":
-        image = ImageOps.fit(image, size, Image.Resampling.BILINEAR)
-    elif how and how[1] >= size[0] and how[0] >= size[1]:
-        left, top = (how[1] - size[0]) // 2, (how[0] - size[1]) // 2
-        image = image.resize((how[1], how[0]), Image.Resampling.BILINEAR).crop(
-            (left, top, left + size[0], top + size[1])
-        )
-    elif how or image.size != size:
-        height, width = how or image.size[::-1]
+        return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
+    if how == "crop":
+        return np.asarray(ImageOps.fit(image, size, Image.Resampling.BILINEAR))
+    if not how and image.size == size:
+        return np.asarray(image)
+    wanted_width, wanted_height = size
+    height, width = how or (image.height, image.width)
+    if not how or width < wanted_width or height < wanted_height:
         raise InputError(
-            f"{path}: is {width} wide and {height} high, but the model takes {size[0]} by {size[1]}; "
-            "give `resize: stretch` or `resize: crop` beside `path`"
+            f"{path}: is {width} wide and {height} high, but the model takes {wanted_width} by "
+            f"{wanted_height}; give `resize: stretch` or `resize: crop` beside `path`"
         )
-    return np.asarray(image)
+    left = (width - wanted_width) // 2
+    top = (height - wanted_height) // 2
+    resized = image.resize((width, height), Image.Resampling.BILINEAR)
+    return np.asarray(resized.crop((left, top, left + wanted_width, top + wanted_height)))

@@ -27,7 +27,7 @@ class LengthHinted(Generic[T]):
 
 
 def length_hinted(length: int, iterable: Iterable[T]) -> LengthHinted[T]:
-    """The length is for the progress bar alone; every item is used."""
+    """Gives an iterable a length, which is for the progress bar alone; every item is used."""
     if length < 0:
         raise ValueError(f"a length cannot be {length}")
     return LengthHinted(length, iterable)
@@ -43,41 +43,49 @@ class _Indexed:
 
 
 def from_indexable(source: Any, limit: int | None = None) -> LengthHinted[Any]:
-    """`source[0]`, `source[1]` and so on, up to its length or `limit`. Each is fetched when needed."""
-    ends = [*([len(source)] if hasattr(source, "__len__") else []), *([] if limit is None else [limit])]
-    if not ends:
+    """Yields `source[0]`, `source[1]` and so on when they are needed, up to its length or `limit`."""
+    if hasattr(source, "__len__"):
+        count = len(source) if limit is None else min(len(source), limit)
+    elif limit is None:
         raise ValueError("the source has no length, so it needs a limit")
-    return length_hinted(min(ends), _Indexed(source, min(ends)))
+    else:
+        count = limit
+    return length_hinted(count, _Indexed(source, count))
 
 
 def open_iterable(items: Iterable[Any], tensors: Sequence[Tensor]) -> Dataset:
-    """An item is an array, a mapping by the inputs' names, or for several inputs a sequence."""
-
-    def split() -> Iterator[list[Row]]:
-        for number, item in enumerate(items):
-            where = f"sample {number}"
-            try:
-                if isinstance(item, Mapping):
-                    item = [item[tensor.name] for tensor in tensors]
-                elif len(tensors) == 1:
-                    item = [item]
-                yield [(where, np.asarray(values)) for values, _ in zip(item, tensors, strict=True)]
-            except (KeyError, TypeError, ValueError) as error:
-                names = ", ".join(repr(tensor.name) for tensor in tensors)
-                raise InputError(
-                    f"{where} must have an array for each of {names} ({first_line(error, 100)})"
-                ) from None
-
+    """Opens items that are each an array, a mapping by the inputs' names, or a sequence of the inputs."""
+    samples = _samples(items, tensors)
     # Not itertools.tee, which keeps dozens of items alive.
-    rows, waiting = split(), [list[Row]() for _ in tensors]
+    queues: list[list[Row]] = [[] for _ in tensors]
 
     def column(own: list[Row]) -> Iterator[Row]:
         while True:
             if not own:
-                for queue, row in zip(waiting, next(rows, ()), strict=False):
+                for queue, row in zip(queues, next(samples, ()), strict=False):
                     queue.append(row)
             if not own:
                 return
             yield own.pop(0)
 
-    return Dataset("the samples", list(map(column, waiting)), operator.length_hint(items) or None)
+    return Dataset("the samples", [column(queue) for queue in queues], operator.length_hint(items) or None)
+
+
+def _samples(items: Iterable[Any], tensors: Sequence[Tensor]) -> Iterator[list[Row]]:
+    for number, item in enumerate(items):
+        yield _split(f"sample {number}", item, tensors)
+
+
+def _split(where: str, item: Any, tensors: Sequence[Tensor]) -> list[Row]:
+    """Returns an item's row for each input."""
+    try:
+        if isinstance(item, Mapping):
+            item = [item[tensor.name] for tensor in tensors]
+        elif len(tensors) == 1:
+            item = [item]
+        return [(where, np.asarray(values)) for values, _ in zip(item, tensors, strict=True)]
+    except (KeyError, TypeError, ValueError) as error:
+        names = ", ".join(repr(tensor.name) for tensor in tensors)
+        raise InputError(
+            f"{where} must have an array for each of {names} ({first_line(error, 100)})"
+        ) from None

@@ -17,7 +17,7 @@ from edgebuild.units import format_bytes, plural
 
 
 def open_dataset(source: Any, tensors: Sequence[Tensor], limit: int | None = None) -> Dataset:
-    """`source` is a path, a mapping with `path` as in case.yml, or an iterable of samples."""
+    """Opens a path, a mapping with `path` as in case.yml, or an iterable of samples."""
     if not isinstance(source, str | os.PathLike | Mapping):
         return iterables.open_iterable(source, tensors)
     options = source if isinstance(source, Mapping) else {"path": source}
@@ -36,18 +36,21 @@ def open_dataset(source: Any, tensors: Sequence[Tensor], limit: int | None = Non
     elif suffix == "folder":
         dataset = folders.open_folder(path, tensors[0], options, limit)
     elif suffix == ".npy":
-        dataset = Dataset(path, [stored := arrays.StoredArray(path)], len(stored))
+        stored = arrays.StoredArray(path)
+        dataset = Dataset(path, [stored], len(stored))
     else:
         dataset = tables.open_csv(path, tensors[0], options)
     return replace(dataset, options=options)
 
 
 def read_data(dataset: Dataset, tensors: Sequence[Tensor]) -> list[Array]:
-    """For each input, all its samples."""
+    """Reads all samples of each input."""
     most = MAX_BYTES // sum(tensor.nbytes for tensor in tensors)
+    batch_size = tensors[0].shape[0] if tensors[0].shape else 1
+    expected_runs = (dataset.count or 0) // batch_size
     runs: list[list[Array]] = []
     for inputs in progress.track(dataset.inputs(tensors), dataset.count, "reading"):
-        if max(len(runs) + 1, (dataset.count or 0) // (*tensors[0].shape, 1)[0]) > most:
+        if max(len(runs) + 1, expected_runs) > most:
             raise InputError(
                 f"{dataset.name}: its samples are over the limit of {format_bytes(MAX_BYTES)}; use at most "
                 f"{most:,}"
@@ -57,13 +60,16 @@ def read_data(dataset: Dataset, tensors: Sequence[Tensor]) -> list[Array]:
 
 
 def class_labels(dataset: Dataset, scores: Shape) -> Array | None:
-    """One class for each row of scores, whose shape has the samples first; None if there are no classes."""
-    path, labels, shape = dataset.name, dataset.labels(), significant(scores[1:])
+    """Returns a class for each row of `scores`, which has the samples first; None if there are none."""
+    path = dataset.name
+    labels = dataset.labels()
+    shape = significant(scores[1:])
     if labels is None:
         return None
     if labels.dtype.kind not in "biuf":
         raise InputError(f"{path}: y holds {labels.dtype}; save class numbers, counted from 0")
-    size, classes = int(np.prod(scores)), (1, *shape)[-1]
+    size = int(np.prod(scores))
+    classes = shape[-1] if shape else 1
     rows = size // classes
     if (
         shape
@@ -72,9 +78,8 @@ def class_labels(dataset: Dataset, scores: Shape) -> Array | None:
         and (labels.reshape(rows, -1).sum(1) == 1).all()
     ):
         labels = labels.reshape(rows, -1).argmax(1)
-    if (
-        labels.size == size or not shape or not np.array_equal(labels, np.round(labels))
-    ):  # targets of a regression
+    is_regression = labels.size == size or not shape or not np.array_equal(labels, np.round(labels))
+    if is_regression:
         dataset.warnings.append(f"{path}: no accuracy, which needs class labels and a score for each class")
         return None
     if dataset.class_count not in (None, classes):

@@ -16,13 +16,14 @@ from edgebuild.formats.schema import Flag, Integer, Key, ListOf, OrNothing, Reco
 from edgebuild.formats.yamlfile import Node
 
 MAX_FILE_BYTES = 1024**2
-_MODEL, _OPTIMIZATION = "Model Configurations", "Optimization Configurations"
+_MODEL = "Model Configurations"
+_OPTIMIZATION = "Optimization Configurations"
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {str(key): _plain(each) for key, each in value.items()}
-    return [_plain(each) for each in value] if isinstance(value, list | tuple) else value
+        return {str(key): _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 class _Section:
@@ -37,12 +38,12 @@ class _Section:
     def content(self) -> dict[str, Any]:
         return {
             **self.other,
-            **{key: each for key, each in vars(self).items() if key != "other" and each is not None},
+            **{key: value for key, value in vars(self).items() if key != "other" and value is not None},
         }
 
     @classmethod
     def of(cls, given: Mapping[str, Any] | None) -> Any:
-        known = {each.name for each in fields(cls)} - {"other"}  # type: ignore[arg-type]
+        known = {declared.name for declared in fields(cls)} - {"other"}  # type: ignore[arg-type]
         own = {key: value for key, value in (given or {}).items() if key in known}
         return cls(**own, other={key: value for key, value in (given or {}).items() if key not in known})  # type: ignore[call-arg]
 
@@ -114,8 +115,9 @@ class OptimizationConfig(_Section):
         return cls(calibration, QuantizationConfig(asymmetry, per_channel, keep_float))
 
     def settings(self) -> dict[str, Any]:
-        """What it gives of a case's `quantize` key."""
-        method, scheme = self.calibration_configs.calibration_method, self.quantization_configs
+        """Returns what it gives of a case's `quantize` key."""
+        method = self.calibration_configs.calibration_method
+        scheme = self.quantization_configs
         given = {
             "method": method.name if method.name in METHODS else None,
             "bins": method.num_bins,
@@ -135,9 +137,11 @@ class Configs(_Section):
     other: Mapping[str, Any] = field(default_factory=dict)
 
     def unapplied(self) -> Iterator[str]:
-        """The settings that have no effect here."""
-        calibration, scheme = self.optimization.calibration_configs, self.optimization.quantization_configs
-        method, compression = calibration.calibration_method, self.optimization.compression_configs
+        """Names the settings that have no effect here."""
+        calibration = self.optimization.calibration_configs
+        scheme = self.optimization.quantization_configs
+        method = calibration.calibration_method
+        compression = self.optimization.compression_configs
         for section in (self, self.model, self.optimization, calibration, method, scheme, compression):
             yield from section.other
         yield from (
@@ -180,12 +184,13 @@ class _Method(Type):
 
 def _record(required: str = "", **types: Type) -> Record:
     keys = {
-        key: Key(each, required=True) if key == required else Key(_Value(each)) for key, each in types.items()
+        key: Key(kind, required=True) if key == required else Key(_Value(kind)) for key, kind in types.items()
     }
     return Record(keys, keep_other_keys=True)
 
 
-_TEXT, _TEXTS = Text(r"[^\x00]*"), ListOf(Text())
+_TEXT = Text(r"[^\x00]*")
+_TEXTS = ListOf(Text())
 _FILE = _record(
     _MODEL,
     **{
@@ -213,9 +218,9 @@ _FILE = _record(
 def read_configs(path: StrPath) -> Configs:
     root = yamlfile.load(str(path), MAX_FILE_BYTES)
     given = _FILE.read(root, "the file")
-    known = {each.name for each in fields(ModelConfig)}
+    known = {declared.name for declared in fields(ModelConfig)}
     model = ModelConfig.of(
-        {key: each for key, each in given.pop(_MODEL).items() if each is not None or key not in known}
+        {key: value for key, value in given.pop(_MODEL).items() if value is not None or key not in known}
     )
     if model.input_names and model.input_shapes and len(model.input_names) != len(model.input_shapes):
         raise root.at(_MODEL.lower()).at("input_shapes").key_error("give one shape for each of input_names")
@@ -230,14 +235,14 @@ def read_configs(path: StrPath) -> Configs:
 
 def _content(value: Any) -> Any:
     return (
-        {key: _content(each) for key, each in value.content().items()}
+        {key: _content(item) for key, item in value.content().items()}
         if isinstance(value, _Section)
         else _plain(value)
     )
 
 
 def write_configs(path: StrPath, configs: Configs) -> None:
-    """With plain lists, which both of SiMa's readers can parse."""
+    """Writes plain lists, which both of SiMa's readers can parse."""
     model = {"output_names": None, "output_directory": None, **_content(configs.model)}
     content = {**configs.other, _MODEL: model, _OPTIMIZATION: _content(configs.optimization)}
     replace_users_file(path, yaml.safe_dump(content, default_flow_style=False))

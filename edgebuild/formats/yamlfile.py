@@ -41,12 +41,12 @@ class Node:
         return InputError(f"{self.file}:{self.key_line}: {message}")
 
     def at(self, key: str) -> "Node":
-        """The value of a key that this mapping is known to hold, in any letter case."""
+        """Returns the value of a key that this mapping is known to hold, in any letter case."""
         assert isinstance(self.value, dict)
         return next(value for name, value in self.value.items() if name.strip().lower() == key)
 
     def plain(self) -> Any:
-        """For a value that no schema knows: what PyYAML makes of it, so that it is written back the same."""
+        """Reads a value that no schema knows as PyYAML would, so that it is written back the same."""
         if isinstance(self.value, list):
             return [item.plain() for item in self.value]
         if isinstance(self.value, dict):
@@ -68,7 +68,7 @@ class Node:
 
 
 def load(path: str, limit: int) -> Node:
-    """The one document in a file of at most `limit` bytes; an empty file gives a null node."""
+    """Reads the one document in a file of at most `limit` bytes; an empty file gives a null node."""
     text = read_text(path, limit).rstrip("\x1a")
     # Text pasted from a web page is indented with no-break spaces, which YAML takes for letters.
     text = text.replace("\xa0", " ")
@@ -109,7 +109,9 @@ class _Composer:
             target = self.anchors.get(event.anchor or "")
             if target is None:
                 raise node.error(f"*{event.anchor} refers to no earlier anchor; quote it if it is text")
-            node.value, node.weight, node.is_quoted = target.value, target.weight, target.is_quoted
+            node.value = target.value
+            node.weight = target.weight
+            node.is_quoted = target.is_quoted
             return node
         if event.tag and event.tag not in _STANDARD_TAGS:
             raise node.error(f"the tag {event.tag!r} is not allowed; write a plain value")

@@ -26,7 +26,8 @@ def _rewriting(path: str, read: Callable[[str], dict[str, Any]]) -> Iterator[dic
 
 
 def add_model(path: str, profile: Profile, overwrite: bool) -> list[str]:
-    name, lines = profile.model_name, []
+    name = profile.model_name
+    lines = []
     with _rewriting(path, pipeedge_files.read_models) as models:
         if name in models:
             old = f"{path}: {name}: {_shown(models[name])}"
@@ -40,8 +41,11 @@ def add_model(path: str, profile: Profile, overwrite: bool) -> list[str]:
 
 
 def add_timing(path: str, profile: Profile, given: Mapping[str, float | None], overwrite: bool) -> list[str]:
-    """`given` has mem_MB and bw_Mbps."""
-    name, model, new, lines = str(profile.device_type), profile.model_name, profile.timing(), []
+    """Adds the profile's times to a device_types.yml. `given` has the type's mem_MB and bw_Mbps."""
+    name = str(profile.device_type)
+    model = profile.model_name
+    new = profile.timing()
+    lines = []
     with _rewriting(path, pipeedge_files.read_device_types) as types:
         _check_capacities(path, name, types.get(name), given)
         timings = pipeedge.timings_of(types.setdefault(name, dict(given)), model)

@@ -33,7 +33,8 @@ class MetisProfile:
 
 class _Document:
     def __init__(self, path: str) -> None:
-        self._path, self._content = path, parse_json(path, MAX_FILE_BYTES)
+        self._path = path
+        self._content = parse_json(path, MAX_FILE_BYTES)
 
     def get(self, key: str) -> Any:
         value = self._content
@@ -42,12 +43,14 @@ class _Document:
         return value
 
     def number(self, key: str) -> float:
-        if not _is_amount(value := self.get(key)):
+        value = self.get(key)
+        if not _is_amount(value):
             raise self._refuse(key, "a number of at least 0")
         return value
 
     def numbers(self, key: str, count: int | None = None) -> list[float]:
-        if not (isinstance(values := self.get(key), list) and values and all(map(_is_amount, values))):
+        values = self.get(key)
+        if not (isinstance(values, list) and values and all(map(_is_amount, values))):
             raise self._refuse(key, "a list with a number of at least 0 for each layer")
         if count not in (None, len(values)):
             raise InputError(
@@ -68,7 +71,8 @@ def _is_amount(value: object) -> bool:
 
 def _read(path: str, name: MetisName) -> MetisProfile:
     document = _Document(path)
-    compute, model_name = document.numbers(_COMPUTE), document.get("model.model_name")
+    compute = document.numbers(_COMPUTE)
+    model_name = document.get("model.model_name")
     return MetisProfile(
         path,
         name,
@@ -84,14 +88,15 @@ def _read(path: str, name: MetisName) -> MetisProfile:
 
 
 def read_profiles(paths: Iterable[str]) -> list[MetisProfile]:
-    """Those that are named as profiles, in the order of their names."""
+    """Reads the files that are named as profiles, in the order of their names."""
     found: dict[MetisName, MetisProfile] = {}
     for path in sorted(paths, key=os.path.basename):
         if not (name := metis_names.parse(path)):
             continue
         if name in found:
             raise InputError(f"{found[name].file} and {path} name the same configuration; keep one")
-        found[name] = profile = _read(path, name)
+        profile = _read(path, name)
+        found[name] = profile
         first = next(iter(found.values()))
         if len(profile.compute_ms) != len(first.compute_ms):
             raise InputError(
@@ -102,8 +107,9 @@ def read_profiles(paths: Iterable[str]) -> list[MetisProfile]:
 
 
 def loader_result(profiles: Sequence[MetisProfile]) -> dict[str, Any]:
-    """What Metis's own loader returns."""
-    first, data = profiles[0], dict[str, Any]()
+    """Returns what Metis's own loader returns."""
+    first = profiles[0]
+    data: dict[str, Any] = {}
     for profile in profiles:
         kind, parallelism, batch_size = profile.name
         waiting = profile.forward_backward_ms - math.fsum(profile.compute_ms)
@@ -123,7 +129,7 @@ def loader_result(profiles: Sequence[MetisProfile]) -> dict[str, Any]:
 
 
 def lacking(profiles: Sequence[MetisProfile]) -> str | None:
-    """What it would take for the profiles to feed PipeEdge's files."""
+    """Says what it would take for the profiles to feed PipeEdge's files."""
     if not (alone := _on_one_device(profiles)):
         return "a tp1 profile, as each stage of a pipeline runs on one device"
     return None if any(profile.activation_bytes for profile in alone) else f"activation sizes ({ACTIVATIONS})"
@@ -134,7 +140,7 @@ def _on_one_device(profiles: Sequence[MetisProfile]) -> list[MetisProfile]:
 
 
 def as_pipeedge(profiles: Sequence[MetisProfile], default_name: str) -> list[Profile]:
-    """The sizes are those of the first file that has any. Metis does not record that of the input."""
+    """Converts the profiles, with the sizes of the first that has any. Metis has none for the input."""
     if lacking(profiles):
         return []
     alone = _on_one_device(profiles)

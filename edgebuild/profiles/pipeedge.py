@@ -47,7 +47,8 @@ def _profile_schema(is_timed: bool) -> Record:
     return Record(profile, allow_other_keys=True)
 
 
-_PROFILE, _TIMED_PROFILE = _profile_schema(False), _profile_schema(True)
+_PROFILE = _profile_schema(is_timed=False)
+_TIMED_PROFILE = _profile_schema(is_timed=True)
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Profile:
     is_emulated: bool = False
 
     def timing(self) -> dict[str, Any]:
-        """Its entry in device_types.yml."""
+        """Returns its entry in device_types.yml."""
         return {"batch_size": self.batch_size, "dtype": self.dtype, "time_s": self.time_s}
 
     def warning(self) -> str | None:
@@ -80,7 +81,7 @@ class Profile:
 
 
 class RefusalError(InputError):
-    """One that PipeEdge's converters make too. `lines` is what they print for it."""
+    """A refusal that PipeEdge's converters make too. `lines` is what they print for it."""
 
     def __init__(self, error: object, *lines: str | None) -> None:
         super().__init__(str(error))
@@ -88,7 +89,7 @@ class RefusalError(InputError):
 
 
 def layer_count_warning(model_name: str, layers: int) -> str | None:
-    """In PipeEdge's words."""
+    """Warns of an unknown or unexpected number of layers, in PipeEdge's words."""
     known = KNOWN_LAYER_COUNTS.get(model_name)
     if known is None:
         return f"Warning: cannot verify layer count for unknown model: {model_name}: {layers}"
@@ -100,7 +101,8 @@ def layer_count_warning(model_name: str, layers: int) -> str | None:
 def read_profile(path: str, device_type: str | None = None) -> Profile:
     root = yamlfile.load(path, MAX_FILE_BYTES)
     given = (_PROFILE if device_type is None else _TIMED_PROFILE).read(root, "the profile")
-    entries, warning = given["profile_data"], layer_count_warning(given["model_name"], given["layers"])
+    entries = given["profile_data"]
+    warning = layer_count_warning(given["model_name"], given["layers"])
     if not entries:
         error = root.at("profile_data").key_error("profile_data is empty; profile the model again")
         raise RefusalError(error, warning, "Empty profile data!")
@@ -137,7 +139,7 @@ def _elements(shapes: Iterable[Iterable[int]]) -> int:
 
 
 def merge_models(profiles: Iterable[Profile]) -> dict[str, dict[str, Any]]:
-    """The content of models.yml.
+    """Returns the content of models.yml.
 
     Profiles of one model must agree on its structure. A layer's memory is the largest that any of
     them measured, so that a schedule which fits on paper fits on every device.
@@ -180,8 +182,9 @@ def identity(timing: Mapping[str, Any]) -> tuple[str, int]:
 
 
 def timings_of(kind: dict[str, Any], model_name: str) -> list[dict[str, Any]]:
-    """The list in an entry of device_types.yml to which a model's times are added."""
-    models = kind["model_profiles"] = kind.get("model_profiles") or {}
+    """Returns the list in an entry of device_types.yml to which a model's times are added."""
+    models = kind.get("model_profiles") or {}
+    kind["model_profiles"] = models
     models[model_name] = list(models.get(model_name) or ())
     return models[model_name]
 
@@ -192,7 +195,8 @@ def merge_timings(profiles: Iterable[Profile], into: dict[str, Any], origin: str
     for profile in profiles:
         if profile.device_type not in into:
             continue
-        timings, new = timings_of(into[profile.device_type], profile.model_name), profile.timing()
+        timings = timings_of(into[profile.device_type], profile.model_name)
+        new = profile.timing()
         key = (profile.device_type, profile.model_name, identity(new))
         same = [old for old in timings if identity(old) == identity(new)]
         if not same:
@@ -212,9 +216,11 @@ class _Dumper(yaml.SafeDumper):
 
 
 def dump(content: Any) -> str:
-    """YAML laid out as PipeEdge's own tools write it."""
+    """Lays out YAML as PipeEdge's own tools write it."""
     return yaml.dump(content, Dumper=_Dumper, default_flow_style=None)
 
 
 def emulated_types(profiles: Iterable[Profile]) -> list[str]:
-    return sorted({each.device_type for each in profiles if each.device_type and each.is_emulated})
+    return sorted(
+        {profile.device_type for profile in profiles if profile.device_type and profile.is_emulated}
+    )

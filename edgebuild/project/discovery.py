@@ -58,7 +58,7 @@ class _Folder:
         return self.files.get(kind, [])
 
     def is_case(self) -> bool:
-        """A checkpoint may lie about in a folder that groups cases."""
+        """Says whether it is a case. A checkpoint alone may also lie in a folder that groups cases."""
         is_leaf = not self.subfolders and bool(self.all("pytorch") or self.all("foreign"))
         return is_leaf or any(kind in self.files for kind in _MAKES_A_CASE)
 
@@ -84,7 +84,7 @@ def discover(root: str = layout.CASES) -> Discovery:
 
 
 def discover_flat(root: str, config: Config, forced: dict[str, Any], leave_out: str) -> Discovery:
-    """Each subfolder of `root` is a case with the `forced` settings, whose model may lie at any depth."""
+    """Makes each subfolder of `root` a case with the `forced` settings and a model at any depth."""
     walk = _Walk(root, config, forced)
     top = walk.scan(root, ())
     if top.problem:
@@ -127,7 +127,7 @@ class _Walk:
         return folder
 
     def group(self, folder: _Folder, inherited: dict[str, Any], problem: str | None) -> None:
-        """`problem` is an error in a defaults file above, which breaks every case below."""
+        """Finds the cases below a folder. `problem` is an error in a defaults file, which breaks them."""
         given: dict[str, Any] = {}
         try:
             if path := folder.only("defaults"):
@@ -169,21 +169,14 @@ class _Walk:
         return [folder, *(inner for child in below for inner in self.inside(child))]
 
     def settle(self, folder: _Folder, inherited: dict[str, Any]) -> Settings:
+        """Works out a case's settings from its files and its defaults."""
         folders = self.inside(folder)
-        for inner in folders[1:]:
-            for path in inner.all("case"):
-                raise InputError(
-                    f"{path} lies inside the case {folder.path}, and cases cannot nest; "
-                    "move it out, or move the outer case's files into a folder of their own"
-                )
-        own = folder.only("case")
-        values = {**inherited, **(settings.read(own, self.case_keys) if own else {}), **self.forced}
-        if "config" in values:
-            from edgebuild.project.keys.sima_config import apply_config  # few projects need it
-
-            self.found.warnings += apply_config(values, folder.path, bool(folder.all("model")))
-        if "name" not in values:
-            values["name"] = settings.identifier(os.path.basename(folder.path))
+        if nested := _all_files(folders[1:], "case"):
+            raise InputError(
+                f"{nested[0]} lies inside the case {folder.path}, and cases cannot nest; "
+                "move it out, or move the outer case's files into a folder of their own"
+            )
+        values = self.values(folder, inherited)
         result = Settings(**values)
         result.profiles = {} if self.forced else {**dict.fromkeys(folder.all("profile")), **result.profiles}
         if folder.all("metis") and not self.forced:
@@ -191,38 +184,52 @@ class _Walk:
         # Some outside compilers find a model of their own, by its name.
         patterns = [self.found.config.platforms[name].get("model", ()) for name in result.platforms]
         if patterns and all(patterns) and not values.get("boards"):
-            result.model, result.boards = None, ()
+            result.model = None
+            result.boards = ()
             return result
         theirs = [pattern for some in patterns for pattern in some]
         taken = {
-            path
-            for inner in folders
-            for path in inner.all("model")
-            if theirs and search.is_match(os.path.basename(path), theirs)
+            path for path in _all_files(folders, "model") if search.is_match(os.path.basename(path), theirs)
         }
         if result.model is None and self.forced:
             result.model = search.find(folder.path, _ANY_MODEL, "model")
         elif result.model is None:
             result.model = _only_model(folder, taken)
-        used = {result.model, *result.profiles, *taken}
-        unused = [
-            path
-            for inner in folders
-            for path in inner.all("model") + inner.all("profile")
-            if path not in used
-        ]
+        self.account_for_files(folders, result, taken)
+        return result
+
+    def values(self, folder: _Folder, inherited: dict[str, Any]) -> dict[str, Any]:
+        """Merges the defaults, case.yml, the forced settings and the file that `config` names."""
+        values = dict(inherited)
+        if own := folder.only("case"):
+            values.update(settings.read(own, self.case_keys))
+        values.update(self.forced)
+        if "config" in values:
+            from edgebuild.project.keys.sima_config import apply_config  # few projects need it
+
+            self.found.warnings += apply_config(values, folder.path, bool(folder.all("model")))
+        if "name" not in values:
+            values["name"] = settings.identifier(os.path.basename(folder.path))
+        return values
+
+    def account_for_files(self, folders: list[_Folder], case: Settings, taken: set[str]) -> None:
+        """Warns of the files that a case does not use, and refuses a case that uses none."""
+        used = {case.model, *case.profiles, *taken}
+        unused = [path for path in _all_files(folders, "model", "profile") if path not in used]
         lost = [inner.all("metis")[0] for inner in folders[1:] if inner.all("metis")]
-        if not (result.model or result.profiles or result.metis):
-            raise InputError(f"{folder.path}: nothing to build; {_advice(unused, lost)}")
+        if not (case.model or case.profiles or case.metis):
+            raise InputError(f"{folders[0].path}: nothing to build; {_advice(unused, lost)}")
         self.found.warnings += (f"{path} is not read; {_MOVE_METIS}" for path in lost)
         for path in unused:
             self.found.warnings.append(
                 f"{path} is used by nothing; name it in the case's case.yml or give it a case of its own"
             )
-        for inner in folders:
-            for path in inner.all("defaults"):
-                self.found.warnings.append(f"{path} lies inside a case and is not read; use case.yml there")
-        return result
+        for path in _all_files(folders, "defaults"):
+            self.found.warnings.append(f"{path} lies inside a case and is not read; use case.yml there")
+
+
+def _all_files(folders: list[_Folder], *kinds: str) -> list[str]:
+    return [path for folder in folders for kind in kinds for path in folder.all(kind)]
 
 
 def _only_model(folder: _Folder, taken: set[str]) -> str | None:

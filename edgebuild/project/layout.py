@@ -7,7 +7,9 @@ import zlib
 CASES = "cases"
 BUILD = "build"
 REPORT = f"{BUILD}/report.json"
-MARKDOWN, CSV, PAGE = (f"{BUILD}/report.{suffix}" for suffix in ("md", "csv", "html"))
+MARKDOWN = f"{BUILD}/report.md"
+CSV = f"{BUILD}/report.csv"
+PAGE = f"{BUILD}/report.html"
 JUNIT = f"{BUILD}/junit.xml"
 DOCUMENTS = (MARKDOWN, CSV, PAGE, JUNIT)
 SCRATCH = f"{BUILD}/scratch"
@@ -23,7 +25,7 @@ _RESERVED = re.compile("[=@:*%\x00-\x1f\x7f\udc80-\udcff]")
 
 
 def encode(name: str) -> str:
-    """A folder's name as it appears in task names and build paths."""
+    """Writes a folder's name as it appears in task names and build paths."""
     return _RESERVED.sub(lambda match: f"%{os.fsencode(match[0])[0]:02X}", name)
 
 
@@ -36,14 +38,14 @@ def task_name(stage: str, case: str | None = None, target: str | None = None) ->
 
 
 def split_task_name(name: str) -> tuple[str, str, str]:
-    """Stage, case and target; the last two may be empty."""
+    """Returns stage, case and target; the last two may be empty."""
     stage, _, rest = name.partition(":")
     case, _, target = rest.partition("@")
     return stage, case, target
 
 
 def task_folder(stage: str, case: str | None = None, target: str | None = None) -> str:
-    """The folder that a task owns. A task without a case writes straight into the build folder."""
+    """Returns the folder that a task owns. One without a case writes straight into the build folder."""
     if not case:
         return BUILD
     return f"{BUILD}/{stage}/{case}/{target}" if target else f"{BUILD}/{stage}/{case}"
@@ -61,6 +63,6 @@ def progress_path(task: str) -> str:
 
 
 def scratch_folder(task: str) -> str:
-    """What a task may keep between its runs to be quicker. Deleting it loses nothing."""
+    """Returns where a task may keep files between its runs to be quicker. Deleting them loses nothing."""
     stage, case, target = split_task_name(task)
     return f"{SCRATCH}/{stage}/{case}/{target or stage}" if case else f"{SCRATCH}/{stage}"

@@ -13,8 +13,9 @@ def is_match(name: str, patterns: Sequence[str]) -> bool:
 
 
 def find(folder: str, patterns: Sequence[str], what: str) -> str:
-    """The match that lies least deep. Letter case counts, and hidden names are passed over."""
-    level, seen = [folder], set()
+    """Finds the match that lies least deep. Letter case counts, and hidden names are passed over."""
+    level = [folder]
+    seen = set()
     while level:
         entries: list[os.DirEntry[str]] = []
         for path in level:
@@ -42,7 +43,8 @@ def files_of(path: str) -> list[str]:
     """Returns the file itself, or those in the folder that are not hidden."""
     if not os.path.isdir(path):
         return [path]
-    found, seen = [], set()
+    found = []
+    seen = set()
     for parent, folders, names in os.walk(path, followlinks=True):
         is_new = (real := os.path.realpath(parent)) not in seen
         seen.add(real)

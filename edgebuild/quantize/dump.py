@@ -39,7 +39,8 @@ def dump_network(
         elif tensor.name in parameters and values.ndim <= 1:
             content["scales"][tensor.name] = {"dtype": values.dtype.name, "values": values.tolist()}
         else:  # under a key of our own, as a tensor's name may be anything
-            content["tensors"][tensor.name] = key = f"tensor_{len(arrays)}"
+            key = f"tensor_{len(arrays)}"
+            content["tensors"][tensor.name] = key
             arrays[key] = values
     content["model"] = json_format.MessageToDict(bare, preserving_proto_field_name=True)
     text, tensors = _paths(folder, name, prefix, postfix)
@@ -58,14 +59,10 @@ def load_network(folder: StrPath, name: str, prefix: str = "", postfix: str = ""
             raise ValueError(f"its format is {content['format']}")
         model = json_format.ParseDict(content["model"], onnx.ModelProto())
         values: dict[str, Array] = {
-            key: np.array(each["values"], each["dtype"]) for key, each in content["scales"].items()
+            key: np.array(scale["values"], scale["dtype"]) for key, scale in content["scales"].items()
         }
-        values.update(
-            {
-                key: StoredArray(str(tensors), f"{stored}.npy").whole()
-                for key, stored in content["tensors"].items()
-            }
-        )
+        for key, stored in content["tensors"].items():
+            values[key] = StoredArray(str(tensors), f"{stored}.npy").whole()
     except (yaml.YAMLError, json_format.ParseError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{text}: not a network dump ({first_line(error, 100)}); write it again") from None
     model.graph.initializer.extend(numpy_helper.from_array(array, key) for key, array in values.items())

@@ -10,7 +10,7 @@ from edgebuild.project.keys.quantizing import Options
 def effective_configs(
     given: Configs, graph: Graph, model: ModelConfig, options: Options, samples: int | None
 ) -> Configs:
-    """`model` has the name and the paths. Keys of `given` that are not known stay."""
+    """Updates `given` with what was used, and keeps its unknown keys. `model` has the name and paths."""
     model = replace(
         model,
         framework=graph.format,
@@ -20,7 +20,8 @@ def effective_configs(
         layout=given.model.layout or ("NCHW" if graph.format == "onnx" else "NHWC"),
         other=given.model.other,
     )
-    calibration, scheme = given.optimization.calibration_configs, given.optimization.quantization_configs
+    calibration = given.optimization.calibration_configs
+    scheme = given.optimization.quantization_configs
     method = replace(
         calibration.calibration_method,
         name=options.method,

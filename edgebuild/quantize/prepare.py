@@ -1,7 +1,7 @@
 """Brings a float ONNX model into the form in which it is quantised."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +17,13 @@ from edgebuild.errors import InputError, first_line, suggest
 
 LEAST_OPSET = 13  # the first with a scale for each channel
 
+# Positions among a Gemm's inputs.
+_WEIGHTS = 1
+_BIAS = 2
+
 
 def load(path: str, graph: Graph) -> onnx.ModelProto:
-    """With its weights inside, its inputs' shapes fixed, and a name for each node."""
+    """Loads a model with its weights inside, its inputs' shapes fixed, and a name for each node."""
     model = onnx.load(path, format="protobuf")
     onnx_rewrites.widen_halves(model)
     shapes = {tensor.name: tensor.shape for tensor in graph.inputs}
@@ -46,13 +50,13 @@ def _name_nodes(model: onnx.ModelProto) -> None:
 
 
 def simplified(path: str, model: onnx.ModelProto) -> onnx.ModelProto:
-    """ONNX Runtime folds constants, and moves biases and batch normalisations into their layers."""
+    """Has ONNX Runtime fold constants, and move biases and batch normalisations into their layers."""
     chosen = onnx_session.options()
     chosen.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     with tempfile.TemporaryDirectory(prefix="edgebuild-") as folder:
         chosen.optimized_model_filepath = str(Path(folder, "model.onnx"))
         try:
-            if any(not each.domain and each.version < LEAST_OPSET for each in model.opset_import):
+            if any(not opset.domain and opset.version < LEAST_OPSET for opset in model.opset_import):
                 model = onnx.version_converter.convert_version(model, LEAST_OPSET)
                 model.ir_version = max(model.ir_version, 7)
             onnx_session.first_accepted(model, chosen)
@@ -63,9 +67,9 @@ def simplified(path: str, model: onnx.ModelProto) -> onnx.ModelProto:
             ) from None
         result = onnx.load(chosen.optimized_model_filepath)
     used = {"", *(node.domain for graph in onnx_rewrites.graphs(result.graph) for node in graph.node)}
-    imports = sorted((each.domain, each.version) for each in result.opset_import if each.domain in used)
+    imports = sorted((opset.domain, opset.version) for opset in result.opset_import if opset.domain in used)
     del result.opset_import[:]
-    result.opset_import.extend(onnx.helper.make_opsetid(*each) for each in imports)
+    result.opset_import.extend(onnx.helper.make_opsetid(domain, version) for domain, version in imports)
     _plain_products(result.graph)
     # Their order in the file would otherwise differ from run to run.
     result.graph.initializer.sort(key=lambda tensor: tensor.name)
@@ -75,47 +79,57 @@ def simplified(path: str, model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _plain_products(graph: onnx.GraphProto) -> None:
-    """The quantiser takes a Gemm's bias for a vector, and does not look at its two factors."""
+    """Folds each Gemm's factors into its constants and makes its bias a vector, for the quantiser."""
     stored = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
-        if node.op_type != "Gemm" or node.input[1] not in stored:
-            continue
-        given = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-        weights, name = numpy_helper.to_array(stored[node.input[1]]), (*node.input, "")[2]
-        changed = {1: weights * np.float32(given["alpha"])} if given.get("alpha", 1) != 1 else {}
-        if name in stored and np.prod(stored[name].dims[:-1]) == 1:
-            bias = numpy_helper.to_array(stored[name]).reshape(-1) * np.float32(given.get("beta", 1))
-            changed[2] = np.broadcast_to(bias, weights.shape[0 if given.get("transB") else 1])
-        for position, values in changed.items():
-            node.input[position] = f"{node.output[0]}/{node.input[position]}"
-            graph.initializer.append(
-                numpy_helper.from_array(values.astype(weights.dtype), node.input[position])
-            )
-        for attribute in node.attribute:
-            if {"alpha": 1, "beta": 2}.get(attribute.name) in changed:
-                attribute.f = 1
-    read = {name for each in onnx_rewrites.graphs(graph) for node in each.node for name in node.input}
-    read.update(each.name for each in graph.output)
+        if node.op_type == "Gemm" and node.input[_WEIGHTS] in stored:
+            _fold_factors(graph, node, stored)
+    read = {name for inner in onnx_rewrites.graphs(graph) for node in inner.node for name in node.input}
+    read.update(output.name for output in graph.output)
     for at in reversed(range(len(graph.initializer))):
         if graph.initializer[at].name not in read:
             del graph.initializer[at]
 
 
+def _fold_factors(
+    graph: onnx.GraphProto, node: onnx.NodeProto, stored: Mapping[str, onnx.TensorProto]
+) -> None:
+    given = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+    weights = numpy_helper.to_array(stored[node.input[_WEIGHTS]])
+    bias_name = node.input[_BIAS] if len(node.input) > _BIAS else ""
+    changed = {}
+    if given.get("alpha", 1) != 1:
+        changed[_WEIGHTS] = weights * np.float32(given["alpha"])
+    if bias_name in stored and np.prod(stored[bias_name].dims[:-1]) == 1:
+        bias = numpy_helper.to_array(stored[bias_name]).reshape(-1) * np.float32(given.get("beta", 1))
+        changed[_BIAS] = np.broadcast_to(bias, weights.shape[0 if given.get("transB") else 1])
+    for position, values in changed.items():
+        name = f"{node.output[0]}/{node.input[position]}"
+        node.input[position] = name
+        graph.initializer.append(numpy_helper.from_array(values.astype(weights.dtype), name))
+    for attribute in node.attribute:
+        if {"alpha": _WEIGHTS, "beta": _BIAS}.get(attribute.name) in changed:
+            attribute.f = 1
+
+
 def survivors(path: str, names: Sequence[str], before: onnx.ModelProto, after: onnx.ModelProto) -> list[str]:
-    """For each named layer, the node that it has become or was folded into."""
-    given, makers = (
-        {node.name: node for node in before.graph.node},
-        {x: node for node in after.graph.node for x in node.output},
-    )
+    """Finds, for each named layer, the node that it has become or was folded into."""
+    given = {node.name: node for node in before.graph.node}
+    makers = {output: node for node in after.graph.node for output in node.output}
     readers = {source: node for node in before.graph.node for source in node.input}
-    kept, found = {node.name for node in after.graph.node}, []
+    kept = {node.name for node in after.graph.node}
+    found = []
     for name in names:
         if name not in given:
             raise InputError(
                 f"{path}: `keep_float` names {name!r}, which is no layer; {suggest(name, given)}"
             )
-        node = given[name]
-        while name not in kept and node.output[0] not in makers and node.output[0] in readers:
-            node = readers[node.output[0]]
-        found += [name] if name in kept else [makers[node.output[0]].name] if node.output[0] in makers else []
+        if name in kept:
+            found.append(name)
+            continue
+        output = given[name].output[0]
+        while output not in makers and output in readers:
+            output = readers[output].output[0]
+        if output in makers:
+            found.append(makers[output].name)
     return found

@@ -22,15 +22,15 @@ _PERFECT_DB = 200.0
 
 class _Comparison:
     def __init__(self) -> None:
-        self._signal = self._noise = self.largest = 0.0
+        self._signal = 0.0
+        self._noise = 0.0
+        self.largest = 0.0
 
     def see(self, real: Array, quantized: Array) -> None:
         exact = np.nan_to_num(real.astype(np.float64), posinf=0, neginf=0)
         error = exact - np.nan_to_num(quantized, posinf=0, neginf=0)
-        self._signal, self._noise = (
-            self._signal + float((exact**2).sum()),
-            self._noise + float((error**2).sum()),
-        )
+        self._signal += float((exact**2).sum())
+        self._noise += float((error**2).sum())
         self.largest = max(self.largest, float(np.abs(error).max(initial=0)))
 
     @property
@@ -41,7 +41,7 @@ class _Comparison:
 
 
 def _dequantized(model: onnx.ModelProto, known: Iterable[str]) -> dict[str, str]:
-    """For each tensor of the float model that was quantised, the name of what is left of it."""
+    """Maps each tensor of the float model that was quantised to the name of what is left of it."""
     sources = {node.output[0]: node.input[0] for node in model.graph.node if node.op_type == "QuantizeLinear"}
     pairs = [
         (sources[node.input[0]], node.output[0])
@@ -53,12 +53,13 @@ def _dequantized(model: onnx.ModelProto, known: Iterable[str]) -> dict[str, str]
 
 
 def layers(result: Quantized) -> list[dict[str, Any]]:
-    """Worst first. A layer's noise includes that of the layers before it; its ReLU counts as a part of it."""
+    """Measures each layer's signal-to-noise ratio, and lists the worst first.
+
+    A layer's noise includes that of the layers before it; its ReLU counts as a part of it.
+    """
     nodes = result.float_model.graph.node
-    left, uses = (
-        _dequantized(result.model, result.ranges),
-        Counter(name for node in nodes for name in node.input),
-    )
+    left = _dequantized(result.model, result.ranges)
+    uses = Counter(name for node in nodes for name in node.input)
     shown: dict[str, onnx.NodeProto] = {}
     for node in nodes:
         is_activation = node.op_type in ("Relu", "Clip") and uses[node.input[0]] == 1
@@ -72,34 +73,41 @@ def layers(result: Quantized) -> list[dict[str, Any]]:
         for comparison, real, quantized in zip(comparisons, run_float(feeds), run_int8(feeds), strict=False):
             comparison.see(real, quantized)
     found = [
-        {"name": node.name, "op": node.op_type, "snr_db": each.decibels, "range": list(result.ranges[tensor])}
-        for (tensor, node), each in zip(shown.items(), comparisons, strict=True)
+        {
+            "name": node.name,
+            "op": node.op_type,
+            "snr_db": comparison.decibels,
+            "range": list(result.ranges[tensor]),
+        }
+        for (tensor, node), comparison in zip(shown.items(), comparisons, strict=True)
     ]
     return sorted(found, key=lambda layer: layer["snr_db"])
 
 
 def outputs(result: Quantized, graph: Graph, dataset: Dataset | None) -> dict[str, Any]:
-    """Both models on ONNX Runtime: on the data if there is any, else on the first calibration samples."""
-    names, models = [tensor.name for tensor in graph.inputs], (result.float_model, result.model)
+    """Compares both models on ONNX Runtime, on the data or else on the first calibration samples."""
+    names = [tensor.name for tensor in graph.inputs]
+    models = (result.float_model, result.model)
     runs: Iterable[Mapping[str, Array]] = result.first_samples
     if dataset:
         inputs = progress.track(dataset.inputs(graph.inputs), dataset.count, "comparing")
         runs = (dict(zip(names, arrays, strict=True)) for arrays in inputs)
     run_float, run_int8 = map(onnx_session.open_model, models)
-    comparison, choices = _Comparison(), []
-    classes = (1, *(size for size in graph.outputs[0].shape if size > 1))[-1]
+    comparison = _Comparison()
+    choices = []
+    sizes = [size for size in graph.outputs[0].shape if size > 1]
+    classes = sizes[-1] if sizes else 1
     for feeds in runs:
         both = run_float(feeds), run_int8(feeds)
         for real, quantized in zip(*both, strict=True):
             comparison.see(real, quantized)
-        choices.append([each[0].reshape(-1, classes).argmax(1) for each in both])
+        choices.append([results[0].reshape(-1, classes).argmax(1) for results in both])
     labels = class_labels(dataset, (len(choices), *graph.outputs[0].shape)) if dataset else None
     chosen = np.concatenate(choices, 1)
-    accuracy = (
-        None
-        if labels is None
-        else dict(zip(("before", "after"), (chosen == labels).mean(1).tolist(), strict=True))
-    )
+    accuracy = None
+    if labels is not None:
+        before, after = (chosen == labels).mean(1).tolist()
+        accuracy = {"before": before, "after": after}
     error = {
         "samples": len(choices),
         "on": "data" if dataset else "calibration",
@@ -110,7 +118,7 @@ def outputs(result: Quantized, graph: Graph, dataset: Dataset | None) -> dict[st
 
 
 def headline(record: Mapping[str, Any]) -> Sequence[str]:
-    """Weights, and quality."""
+    """Returns a phrase on the weights' size, and one on the quality."""
     before, after = (format_bytes(record["parameter_bytes"][key]) for key in ("before", "after"))
     if record["passed_through"]:
         return after, "quantised already"
@@ -120,8 +128,8 @@ def headline(record: Mapping[str, Any]) -> Sequence[str]:
 
 
 def table(record: Mapping[str, Any]) -> list[str]:
-    rows = [
-        ["SNR (dB)", "Operator", "Layer"],
-        *([f"{each['snr_db']:.1f}", each["op"], each["name"]] for each in record["layers"]),
-    ]
-    return [*(align(rows, "><<") if record["layers"] else ()), "Weights {}; {}".format(*headline(record))]
+    """Returns the lines of quantize.txt."""
+    rows = [[f"{layer['snr_db']:.1f}", layer["op"], layer["name"]] for layer in record["layers"]]
+    lines = align([["SNR (dB)", "Operator", "Layer"], *rows], "><<") if rows else []
+    weights, quality = headline(record)
+    return [*lines, f"Weights {weights}; {quality}"]

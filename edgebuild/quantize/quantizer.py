@@ -34,7 +34,9 @@ QUANTIZED = (
     *("AveragePool", "GlobalAveragePool", "ReduceMean", *MOVING),
     *("Relu", "Clip", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Elu", "Gelu", "Softplus"),
 )
-KEPT_SAMPLES, KEPT_BYTES = 32, 2**25  # for the layers' signal-to-noise ratios
+# for the layers' signal-to-noise ratios
+KEPT_SAMPLES = 32
+KEPT_BYTES = 2**25
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,13 @@ def quantize(
     samples: int | None = None,
     graph: Graph | None = None,
 ) -> Quantized:
-    """`calibration` is as for `datasets.open_dataset`. `graph` is the model as read with its dimensions."""
-    path, options, graph = str(model), options or Options(), graph or load_model(model)
+    """Makes a float ONNX model int8.
+
+    `calibration` is as for `datasets.open_dataset`. `graph` is the model as read with its dimensions.
+    """
+    path = str(model)
+    options = options or Options()
+    graph = graph or load_model(model)
     if options.method not in METHODS:
         raise InputError(f"unknown method {options.method!r}; choose from {', '.join(METHODS)}")
     if graph.format != "onnx" or is_quantized(graph):
@@ -72,19 +79,13 @@ def quantize(
     observers = {name: Observer(options) for name in _float_tensors(simple)}
     count, first = _observe(simple, graph, runs, observers)
 
-    stored = {tensor.name: tensor for tensor in simple.graph.initializer}
-    for node in simple.graph.node:
-        constants = [numpy_helper.to_array(stored[name]) for name in node.input if name in stored]
-        has_wide_bias = node.op_type == "Gemm" and any(each.ndim > 1 for each in constants[1:])
-        if has_wide_bias or not all(np.isfinite(each).all() for each in constants):
-            spared.add(node.name)
-        if not all(observers[name].is_finite for name in (*node.input, *node.output) if name in observers):
-            spared.add(node.name)
+    spared |= _unfit_nodes(simple, observers)
     whole = _decisive(simple)
-    ranges = {name: each.extremes if name in whole else each.range() for name, each in observers.items()}
-    if all(each == (0, 0) for name, each in ranges.items() if name in {x.name for x in graph.inputs}) and any(
-        tensor.dtype == "float32" for tensor in graph.inputs
-    ):
+    ranges = {
+        name: observer.extremes if name in whole else observer.range() for name, observer in observers.items()
+    }
+    has_float_input = any(tensor.dtype == "float32" for tensor in graph.inputs)
+    if has_float_input and all(ranges.get(tensor.name, (0, 0)) == (0, 0) for tensor in graph.inputs):
         raise InputError(
             f"{dataset.name}: every sample is zero; calibrate on samples like those the model will see"
         )
@@ -102,32 +103,44 @@ def is_quantized(graph: Graph) -> bool:
     return any(node.is_quantized or (node.macs and node.output.dtype == "int32") for node in graph.nodes)
 
 
+def _unfit_nodes(model: onnx.ModelProto, observers: Mapping[str, Observer]) -> set[str]:
+    """Names the nodes that stay float: those with values that are not finite, or a matrix for a bias."""
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    unfit = set()
+    for node in model.graph.node:
+        constants = [numpy_helper.to_array(stored[name]) for name in node.input if name in stored]
+        observed = [observers[name] for name in (*node.input, *node.output) if name in observers]
+        has_wide_bias = node.op_type == "Gemm" and any(constant.ndim > 1 for constant in constants[1:])
+        has_finite_constants = all(np.isfinite(constant).all() for constant in constants)
+        has_finite_values = all(observer.is_finite for observer in observed)
+        if has_wide_bias or not (has_finite_constants and has_finite_values):
+            unfit.add(node.name)
+    return unfit
+
+
 def _float_tensors(model: onnx.ModelProto) -> list[str]:
-    weights, infos = (
-        {each.name for each in model.graph.initializer},
-        (*model.graph.input, *model.graph.value_info, *model.graph.output),
-    )
-    floats = {
-        each.name for each in infos if each.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
-    } - weights
-    known = [
-        *(each.name for each in model.graph.input),
-        *(name for node in model.graph.node for name in node.output),
-    ]
-    return [name for name in dict.fromkeys(known) if name in floats]
+    """Names the float tensors other than weights, in the order in which they are made."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    infos = (*model.graph.input, *model.graph.value_info, *model.graph.output)
+    floats = {info.name for info in infos if info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT}
+    known = [info.name for info in model.graph.input]
+    known += [name for node in model.graph.node for name in node.output]
+    return [name for name in dict.fromkeys(known) if name in floats and name not in weights]
 
 
 def _observe(
     model: onnx.ModelProto, graph: Graph, runs: Iterable[Sequence[Array]], observers: Mapping[str, Observer]
 ) -> tuple[int, list[dict[str, Array]]]:
-    run, names = onnx_session.open_model(model, list(observers)), [tensor.name for tensor in graph.inputs]
-    count, first, most = (
-        0,
-        [],
-        min(KEPT_SAMPLES, KEPT_BYTES // sum(each.nbytes for each in graph.inputs) or 1),
-    )
+    """Shows the observers their tensors on every run. Returns the number of runs, and the first inputs."""
+    run = onnx_session.open_model(model, list(observers))
+    names = [tensor.name for tensor in graph.inputs]
+    sample_bytes = sum(tensor.nbytes for tensor in graph.inputs)
+    most = min(KEPT_SAMPLES, max(KEPT_BYTES // sample_bytes, 1))
+    count = 0
+    first = []
     for inputs in runs:
-        feeds, count = dict(zip(names, inputs, strict=True)), count + 1
+        feeds = dict(zip(names, inputs, strict=True))
+        count += 1
         for observer, values in zip(observers.values(), run(feeds), strict=False):
             observer.see(values)
         if count <= most:  # copied, since a generator may fill one array again and again
@@ -136,8 +149,8 @@ def _observe(
 
 
 def _decisive(model: onnx.ModelProto) -> set[str]:
-    """Outputs and scores are never clipped: their largest values are the answer."""
-    names = {each.name for each in model.graph.output}
+    """Names the outputs and scores, which are never clipped: their largest values are the answer."""
+    names = {output.name for output in model.graph.output}
     for node in reversed(model.graph.node):
         if node.op_type in ("Softmax", "LogSoftmax", "ArgMax") or (
             node.op_type in MOVING and node.output[0] in names
@@ -147,20 +160,20 @@ def _decisive(model: onnx.ModelProto) -> set[str]:
 
 
 def _with_one_scale(model: onnx.ModelProto) -> list[str]:
-    """In groups, a transposed convolution's weights have no axis that is its output channels."""
+    """Names the weights of grouped transposed convolutions, which have no axis of output channels."""
     stored = {tensor.name for tensor in model.graph.initializer}
     return [
         node.input[1]
         for node in model.graph.node
         if node.op_type == "ConvTranspose" and node.input[1] in stored
-        if any(each.name == "group" and each.i > 1 for each in node.attribute)
+        if any(attribute.name == "group" and attribute.i > 1 for attribute in node.attribute)
     ]
 
 
 def _insert(
     model: onnx.ModelProto, ranges: Mapping[str, Range], options: Options, spared: set[str]
 ) -> onnx.ModelProto:
-    limits = {name: tuple(np.array(end, np.float32) for end in each) for name, each in ranges.items()}
+    limits = {name: tuple(np.array(end, np.float32) for end in ends) for name, ends in ranges.items()}
     # Left to itself, it drops a ReLU whose input has a scale that does not start at zero.
     extra = {
         "TensorQuantOverrides": {name: [{"symmetric": True}] for name in _with_one_scale(model)},
@@ -168,12 +181,23 @@ def _insert(
         "WeightSymmetric": True,
         "QDQKeepRemovableActivations": True,
     }
-    copy, int8 = onnx.ModelProto.FromString(model.SerializeToString()), onnx.TensorProto.INT8
-    data, kinds = TensorsData(CalibrationMethod.MinMax, limits), list(QUANTIZED)
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    int8 = onnx.TensorProto.INT8
+    data = TensorsData(CalibrationMethod.MinMax, limits)
+    kinds = list(QUANTIZED)
     logging.disable(logging.WARNING)
     try:
         quantizer = QDQQuantizer(
-            copy, options.per_channel, False, int8, int8, data, [], sorted(spared), kinds, extra
+            copy,
+            per_channel=options.per_channel,
+            reduce_range=False,
+            weight_qType=int8,
+            activation_qType=int8,
+            tensors_range=data,
+            nodes_to_quantize=[],
+            nodes_to_exclude=sorted(spared),
+            op_types_to_quantize=kinds,
+            extra_options=extra,
         )
         quantizer.quantize_model()
         quantizer.model.topological_sort()

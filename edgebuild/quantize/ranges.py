@@ -17,23 +17,31 @@ _LEAST_FOR_ENTROPY = 1 / 4  # below it a step nears one bin, and every histogram
 
 
 class Observer:
-    """The histogram is even about 0. When a value falls outside, it doubles, and pairs of bins merge."""
+    """Gathers one tensor's extremes and a histogram of its values.
+
+    The histogram is even about 0. When a value falls outside, it doubles, and pairs of bins merge.
+    """
 
     def __init__(self, options: Options) -> None:
         self._options = options
         self.extremes: Range = (0.0, 0.0)
         self.is_finite = True
-        self._average, self._seen = np.zeros(2), 0
-        self._counts, self._reach = np.zeros(4 * options.bins), 0.0
+        self._average = np.zeros(2)
+        self._seen = 0
+        self._counts = np.zeros(4 * options.bins)
+        self._reach = 0.0
 
     def see(self, values: Array) -> None:
-        low, high = float(values.min(initial=0)), float(values.max(initial=0))
+        low = float(values.min(initial=0))
+        high = float(values.max(initial=0))
         self.is_finite &= math.isfinite(low) and math.isfinite(high)
         if not self.is_finite:
             return
-        self.extremes, self._seen = (min(self.extremes[0], low), max(self.extremes[1], high)), self._seen + 1
+        self.extremes = (min(self.extremes[0], low), max(self.extremes[1], high))
+        self._seen += 1
         self._average += ([low, high] - self._average) * max(1 / self._seen, _SMOOTHING)
-        if self._options.method in ("min_max", "moving_average") or not (largest := max(-low, high)):
+        largest = max(-low, high)
+        if self._options.method in ("min_max", "moving_average") or not largest:
             return
         self._reach = self._reach or 2.0 ** math.floor(math.log2(largest))
         while largest >= self._reach:
@@ -44,7 +52,8 @@ class Observer:
         self._counts += np.bincount(places.astype(np.int64), minlength=len(self._counts))
 
     def range(self) -> Range:
-        method, (low, high) = self._options.method, self.extremes
+        method = self._options.method
+        (low, high) = self.extremes
         if method == "moving_average":
             return float(self._average[0]), float(self._average[1])
         if not self._reach:
@@ -52,25 +61,23 @@ class Observer:
         half = self._reach / len(self._counts)
         centres = (2 * np.arange(len(self._counts)) + 1) * half - self._reach
         if method == "percentile":
-            shares, tail = np.cumsum(self._counts) / self._counts.sum(), 1 - self._options.percentile / 100
-            first, last = (
-                np.searchsorted(shares, tail, "right"),
-                np.searchsorted(shares, (1 - tail) * (1 - 1e-15)),
-            )
-            return float(np.clip(centres[first] - half, low, 0)), float(
-                np.clip(centres[last] + half, 0, high)
-            )
+            shares = np.cumsum(self._counts) / self._counts.sum()
+            tail = 1 - self._options.percentile / 100
+            first = np.searchsorted(shares, tail, "right")
+            last = np.searchsorted(shares, (1 - tail) * (1 - 1e-15))
+            lower = np.clip(centres[first] - half, low, 0)
+            upper = np.clip(centres[last] + half, 0, high)
+            return float(lower), float(upper)
         used = self._counts > 0
-        return self._search(
-            _squared_error if method == "mse" else _divergence, centres[used], self._counts[used]
-        )
+        loss = _squared_error if method == "mse" else _divergence
+        return self._search(loss, centres[used], self._counts[used])
 
     def _search(self, loss: Callable[[Array, Array, Range], float], centres: Array, counts: Array) -> Range:
         shares = _CANDIDATES[_CANDIDATES >= _LEAST_FOR_ENTROPY] if loss is _divergence else _CANDIDATES
         low, high = self.extremes
 
         def best(candidates: list[Range]) -> Range:
-            return min(candidates, key=lambda each: loss(centres, counts, each))
+            return min(candidates, key=lambda limits: loss(centres, counts, limits))
 
         if not self._options.asymmetry:
             return best([(-limit, limit) for limit in max(-low, high) * shares])
@@ -84,13 +91,16 @@ def _levels(centres: Array, limits: Range) -> tuple[Array, float]:
 
 
 def _squared_error(centres: Array, counts: Array, limits: Range) -> float:
-    """Inside the range, rounding errors are taken as even; a histogram is too coarse to say more."""
+    """Sums the squared errors. Those of rounding are taken as even; a histogram is too coarse for more."""
     excess = centres - centres.clip(*limits)
     return float(counts @ np.where(excess, excess**2, _levels(centres, limits)[1] ** 2 / 12))
 
 
 def _divergence(centres: Array, counts: Array, limits: Range) -> float:
-    """Kullback-Leibler: from the clipped values to those inside, each step's spread evenly over its bins."""
+    """Computes the Kullback-Leibler divergence from the clipped values to the quantised ones inside.
+
+    Each step's values count as spread evenly over its bins.
+    """
     inside = np.flatnonzero((centres >= limits[0]) & (centres <= limits[1]))
     if not len(inside):
         return math.inf

@@ -35,11 +35,14 @@ class _Round:
 
 
 def cover(allowed: Allowed, counts: NDArray[np.int64], prices: Prices, width: int, deadline: float) -> Cover:
-    """Keeps the `width` most promising states of each round. Of several covers it takes the shortest."""
-    layers, bases = allowed.shape[1] - 1, [int(count) + 1 for count in counts]
+    """Searches for the shortest cover, keeping the `width` most promising states of each round."""
+    layers = allowed.shape[1] - 1
+    bases = [int(count) + 1 for count in counts]
     units = [math.prod(bases[:kind]) for kind in range(len(bases))]
     codes = np.zeros(1, np.int64 if math.prod(bases) < 2**62 else object)
-    rounds, is_certain, furthest = [_Round(codes, np.zeros(1), np.ones((1, 1), bool), 0)], True, 0
+    rounds = [_Round(codes, np.zeros(1), np.ones((1, 1), bool), 0)]
+    is_certain = True
+    furthest = 0
     while following := _advance(rounds[-1], allowed, units, bases, prices):
         furthest = max(furthest, following.first + following.reached.shape[1] - 1)
         if furthest == layers:
@@ -47,8 +50,10 @@ def cover(allowed: Allowed, counts: NDArray[np.int64], prices: Prices, width: in
         if time.monotonic() > deadline:
             return Cover(None, False, furthest)
         room = MAX_BYTES // (min(layers, int(counts.sum())) * (following.reached.shape[1] + _STATE_BYTES))
-        if len(following.codes) > (most := min(width, room)):
-            following, is_certain = _most_promising(following, prices, most), False
+        most = min(width, room)
+        if len(following.codes) > most:
+            following = _most_promising(following, prices, most)
+            is_certain = False
         rounds.append(following)
     return Cover(None, is_certain, furthest)
 
@@ -61,7 +66,8 @@ def _advance(
     ends = np.flatnonzero(leaving.any((0, 1)) & is_affordable)
     if not len(ends):
         return None
-    window, reached = slice(ends[0], ends[-1] + 1), now.reached.astype(np.float32)
+    window = slice(ends[0], ends[-1] + 1)
+    reached = now.reached.astype(np.float32)
     children = []
     for kind, (unit, base) in enumerate(zip(units, bases, strict=True)):
         parents = np.flatnonzero(now.codes // unit % base < base - 1)
@@ -73,7 +79,8 @@ def _advance(
     codes = np.unique(np.concatenate([child[0] for child in children]))
     if not len(codes):
         return None
-    all_spent, merged = np.empty(len(codes)), np.zeros((len(codes), window.stop - window.start), bool)
+    all_spent = np.empty(len(codes))
+    merged = np.zeros((len(codes), window.stop - window.start), bool)
     for some, spent, rows in children:
         places = np.searchsorted(codes, some)
         all_spent[places] = spent
@@ -95,7 +102,8 @@ def _most_promising(now: _Round, prices: Prices, width: int) -> _Round:
 
 def _trace(rounds: list[_Round], allowed: Allowed, units: list[int], bases: list[int]) -> list[Part]:
     """Walks back from the last cut."""
-    code, end = int(rounds[-1].codes[rounds[-1].reached[:, -1].argmax()]), allowed.shape[1] - 1
+    code = int(rounds[-1].codes[rounds[-1].reached[:, -1].argmax()])
+    end = allowed.shape[1] - 1
     parts = []
     for before in reversed(rounds[:-1]):
         for kind in reversed(range(len(units))):
@@ -103,8 +111,10 @@ def _trace(rounds: list[_Round], allowed: Allowed, units: list[int], bases: list
             place = min(int(np.searchsorted(before.codes, parent)), len(before.codes) - 1)
             if code // units[kind] % bases[kind] and before.codes[place] == parent:
                 starts = before.first + np.flatnonzero(before.reached[place])
-                if len(starts := starts[allowed[kind, starts, end]]):
+                starts = starts[allowed[kind, starts, end]]
+                if len(starts):
                     parts.append(Part(kind, int(starts[-1]), end))
-                    code, end = parent, parts[-1].start
+                    code = parent
+                    end = parts[-1].start
                     break
     return parts[::-1]

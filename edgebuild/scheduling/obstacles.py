@@ -34,7 +34,8 @@ def obstacle(problem: Problem) -> str:
         )
 
     # Prices that rule nothing out, and favour the states that got furthest.
-    counts, cuts = np.array([len(kind.hosts) for kind in types]), problem.layers + 1
+    counts = np.array([len(kind.hosts) for kind in types])
+    cuts = problem.layers + 1
     prices = Prices(np.zeros(len(types)), np.linspace(1, 0, cuts), 1)
     placed = cover(np.isfinite(problem.costs(types)), counts, prices, _WIDTH, math.inf).furthest
     total = sum(kind.memory_mb * len(kind.hosts) for kind in types)

@@ -39,7 +39,7 @@ class Prices:
 
 
 def best_prices(allowed: Allowed, counts: NDArray[np.int64], seconds: float) -> Floats | None:
-    """Those that make the whole model dearest, by linear programming; None if that takes too long."""
+    """Finds the prices that make the model dearest, by linear programming; None if that takes too long."""
     if np.count_nonzero(allowed) > MAX_CONSTRAINTS or seconds <= 0:
         return None
     # Small problems never get here, and are solved in less time than this import takes.
@@ -48,15 +48,17 @@ def best_prices(allowed: Allowed, counts: NDArray[np.int64], seconds: float) -> 
 
     # The variables are `rest` and then `each`. For every part: rest[start] <= rest[end] + each[type].
     kinds, starts, ends = np.nonzero(allowed)
-    cuts, rows = allowed.shape[1], np.tile(np.arange(len(kinds)), 3)
-    signs, columns = np.repeat([1.0, -1.0, -1.0], len(kinds)), np.concatenate([starts, ends, cuts + kinds])
+    cuts = allowed.shape[1]
+    rows = np.tile(np.arange(len(kinds)), 3)
+    signs = np.repeat([1.0, -1.0, -1.0], len(kinds))
+    columns = np.concatenate([starts, ends, cuts + kinds])
     size = cuts + len(counts)
     result = linprog(
-        -np.eye(1, size)[0],
-        coo_array((signs, (rows, columns)), shape=(len(kinds), size)),
-        np.zeros(len(kinds)),
-        [np.eye(1, size, cuts - 1)[0], np.concatenate([np.zeros(cuts), counts])],
-        [0, counts.sum()],
+        c=-np.eye(1, size)[0],
+        A_ub=coo_array((signs, (rows, columns)), shape=(len(kinds), size)),
+        b_ub=np.zeros(len(kinds)),
+        A_eq=[np.eye(1, size, cuts - 1)[0], np.concatenate([np.zeros(cuts), counts])],
+        b_eq=[0, counts.sum()],
         options={"time_limit": seconds},
     )
     return np.maximum(result.x[cuts:], 0) if result.success else None

@@ -51,16 +51,17 @@ class Problem:
         return len(self.memory_mb)
 
     def needs(self) -> Floats:
-        """[start, end]: the bytes of memory that such a part needs."""
+        """Returns the bytes of memory that each part needs, by [start, end]."""
         sizes = np.array(self.cut_bytes, float)
         incoming = sizes * (1 + self.buffers_in * (np.arange(len(sizes)) > 0))
         return MEBI * range_sums(self.memory_mb) + incoming[:, None] + sizes * (1 + self.buffers_out)
 
     def costs(self, types: Sequence[DeviceType]) -> Floats:
-        """[type, start, end]: the slowest of a part's computing, receiving and sending; inf if it cannot be.
+        """Returns the slowest of each part's computing, receiving and sending, by [type, start, end].
 
-        A transfer goes at the pace of the slower end. As only the maximum counts, each end may be
-        charged at its own pace instead, and so a part's cost does not depend on its neighbours.
+        It is inf for a part that cannot be. A transfer goes at the pace of the slower end. As only the
+        maximum counts, each end may be charged at its own pace instead, and so a part's cost does not
+        depend on its neighbours.
         """
         if len(types) * self.layers**2 > MAX_COSTS:
             raise InputError(
@@ -77,7 +78,7 @@ class Problem:
 
 
 def range_sums(values: Sequence[float]) -> Floats:
-    """[start, end]: the sum over those layers, or inf if there are none.
+    """Sums each run of layers, by [start, end]; inf where it is empty.
 
     Each is added up from its own start. Differences of one running sum would round differently, and
     let a part fit that is exactly as large as its memory.

@@ -41,12 +41,13 @@ class Catalogue:
         return (self.types[kind].get("model_profiles") or {}).get(model) or ()
 
     def identities(self, model: str) -> set[tuple[str, int]]:
-        """The types and batch sizes for which some host has times."""
+        """Returns the dtypes and batch sizes for which some host has times."""
         staffed = (kind for kind in self.types if self.hosts.get(kind))
         return {identity(timing) for kind in staffed for timing in self.timings(kind, model)}
 
     def problem(self, request: Request, warnings: list[str]) -> Problem:
-        name, known = request.model_name, self.identities(request.model_name)
+        name = request.model_name
+        known = self.identities(request.model_name)
         is_profiled = request.dtype == Request.dtype or any(dtype == request.dtype for dtype, _ in known)
         if request.dtype not in ELEMENT_BYTES or not is_profiled:
             raise InputError(
@@ -56,7 +57,8 @@ class Catalogue:
         if name not in self.models:
             raise InputError(f"Model not found: {name}\n{suggest(name, self.models)}")
         model = self.models[name]
-        layers, sizes = model["layers"], model["parameters_out"]
+        layers = model["layers"]
+        sizes = model["parameters_out"]
         if not layers:
             raise InputError(f"the model {name!r} has no layers; profile it again")
         _check_length(f"mem_MB of {name!r}", model["mem_MB"], layers)
@@ -78,7 +80,9 @@ class Catalogue:
     def _usable(self, request: Request, layers: int, warnings: list[str]) -> Iterator[DeviceType]:
         for name, given in sorted(self.types.items()):
             timings = self.timings(name, request.model_name)
-            fitting = [each for each in timings if identity(each) == (request.dtype, request.batch_size)]
+            fitting = [
+                timing for timing in timings if identity(timing) == (request.dtype, request.batch_size)
+            ]
             if not fitting:
                 lack = "have matching profile" if timings else "support model"
                 warnings.append(f"Device type {name} doesn't {lack}: type will be skipped")

@@ -19,7 +19,7 @@ class NoScheduleError(InputError):
 
 
 def schedule(problem: Problem, request: Request, emulated: Collection[str] = ()) -> dict[str, Any]:
-    """The content of schedule.json. `emulated` names the device types whose times are."""
+    """Solves the problem, and returns schedule.json's content. `emulated` names types with such times."""
     solution = solve(problem, request.time_limit)
     if not solution.parts and solution.is_proven:
         raise NoScheduleError(f"no schedule exists for {request.model_name!r}: {obstacle(problem)}")
@@ -55,7 +55,8 @@ def _per_second(samples: int, seconds: float) -> float | None:
 
 
 def _stages(problem: Problem, parts: list[Part]) -> Iterator[dict[str, Any]]:
-    hosts, needs = [iter(kind.hosts) for kind in problem.types], problem.needs()
+    hosts = [iter(kind.hosts) for kind in problem.types]
+    needs = problem.needs()
     for at, (index, start, end) in enumerate(parts):
         kind = problem.types[index]
         ends = [problem.types[part.kind] for part in parts[at : at + 2]]
@@ -65,7 +66,7 @@ def _stages(problem: Problem, parts: list[Part]) -> Iterator[dict[str, Any]]:
             "device_type": kind.name,
             "layers": [start + 1, end],
             "compute_s": float(sum(kind.time_s[start:end])),
-            "transfer_s": max(each.transfer_s(size) for each in ends),
+            "transfer_s": max(side.transfer_s(size) for side in ends),
             "transfer_bytes": size,
             "memory_MB": float(needs[start, end]) / MEBI,
             "capacity_MB": kind.memory_mb,

@@ -28,8 +28,9 @@ class Solution:
 
 
 def solve(problem: Problem, seconds: float) -> Solution:
-    """Exact, unless the time runs out or even the widest search is too narrow."""
-    deadline, alike = time.monotonic() + seconds, _alike(problem)
+    """Finds the best split. It is exact, unless the time runs out or even the widest search is too narrow."""
+    deadline = time.monotonic() + seconds
+    alike = _alike(problem)
     if not alike:
         return Solution([], math.inf, math.inf)
     types = [problem.types[kinds[0]] for kinds in alike]
@@ -42,7 +43,7 @@ def solve(problem: Problem, seconds: float) -> Solution:
 
 
 def _alike(problem: Problem) -> list[list[int]]:
-    """The type of each host, grouped by their figures: types that differ only in name count as one."""
+    """Groups the hosts' types by their figures, so that types which differ only in name count as one."""
     groups: dict[object, list[int]] = {}
     for index, kind in enumerate(problem.types):
         if kind.hosts:
@@ -52,21 +53,25 @@ def _alike(problem: Problem) -> list[list[int]]:
 
 
 def _worth(types: list[DeviceType]) -> Floats:
-    """A first guess at prices: by speed."""
+    """Guesses first prices, by speed."""
     totals = np.array([sum(kind.time_s) for kind in types]) + 1e-30
     return totals.min() / totals
 
 
 class _Search:
-    """No limit below number `low` can be met, and `best` meets number `high`."""
+    """A bisection. No limit below number `low` can be met, and `best` meets number `high`."""
 
     def __init__(self, costs: Floats, counts: list[int], prices: Floats, deadline: float) -> None:
-        self._costs, self._counts, self._deadline = costs, np.array(counts), deadline
+        self._costs = costs
+        self._counts = np.array(counts)
+        self._deadline = deadline
         self._started = time.monotonic()
         self._limits = np.unique(costs[np.isfinite(costs)])
-        self._prices, self._states = prices, math.prod(count + 1 for count in counts)
+        self._prices = prices
+        self._states = math.prod(count + 1 for count in counts)
         self._priced: dict[int, Floats | None] = {}
-        self.low, self.high = 0, len(self._limits)
+        self.low = 0
+        self.high = len(self._limits)
         self.best: list[Part] = []
 
     def limit(self, number: int) -> float:
@@ -87,7 +92,8 @@ class _Search:
                 high = self.high if is_lowering else min(undecided, default=self.high)
                 if low >= high:
                     break
-                if not self._decide(middle := (low + high) // 2, width):
+                middle = (low + high) // 2
+                if not self._decide(middle, width):
                     undecided.append(middle)
 
     def _decide(self, number: int, width: int) -> bool:
@@ -97,7 +103,8 @@ class _Search:
             if number not in self._priced:
                 self._priced[number] = best_prices(allowed, self._counts, self._deadline - time.monotonic())
             if (better := self._priced[number]) is not None:
-                self._prices, prices = better, Prices.at(better, allowed, self._counts)
+                self._prices = better
+                prices = Prices.at(better, allowed, self._counts)
         found = cover(allowed, self._counts, prices, width, self._deadline_for(width))
         if found.parts:
             self.best = found.parts

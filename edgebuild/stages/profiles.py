@@ -12,7 +12,8 @@ from edgebuild.step import Job
 
 
 def metis(job: Job) -> None:
-    folder, profiles = job.settings["folder"], metis_files.read_profiles(job.inputs)
+    folder = job.settings["folder"]
+    profiles = metis_files.read_profiles(job.inputs)
     if not profiles:
         raise InputError(
             f"{job.settings['strays'][0]}: a Metis profile is named {metis_names.FORM}; rename it"
@@ -26,10 +27,11 @@ def metis(job: Job) -> None:
 
 
 def layers(job: Job) -> None:
-    given, declared = job.settings, job.settings.get("device_types", ())
+    given = job.settings
+    declared = job.settings.get("device_types", ())
     profiles = [pipeedge.read_profile(path, kind) for path, kind in given["sources"]]
-    for profile in profiles if declared else ():
-        if profile.device_type and profile.device_type not in declared:
+    for profile in profiles:
+        if declared and profile.device_type and profile.device_type not in declared:
             raise InputError(
                 f"{profile.file} is given the device type {profile.device_type!r}, which edgebuild.yml does "
                 f"not declare; {suggest(profile.device_type, declared)}"
@@ -41,7 +43,7 @@ def layers(job: Job) -> None:
         record["metis_lacks"] = metis_files.lacking(theirs)
     # A case that contradicts itself fails here, and alone.
     pipeedge.merge_models(profiles)
-    pipeedge.merge_timings(profiles, {each.device_type: {} for each in profiles if each.device_type})
+    pipeedge.merge_timings(profiles, {name: {} for name in _device_types(profiles)})
     job.warnings += dict.fromkeys(filter(None, (profile.warning() for profile in profiles)))
     write_json(job.out / "layers.json", {**record, "profiles": [asdict(profile) for profile in profiles]})
 
@@ -51,20 +53,27 @@ def models(job: Job) -> None:
 
 
 def device_types(job: Job) -> None:
-    origin, profiles = str(job.inputs.get("declared", "")), _checked(job)
+    origin = str(job.inputs.get("declared", ""))
+    profiles = _checked(job)
     types = {name: {**given, "model_profiles": None} for name, given in job.settings["types"].items()}
-    types.update(pipeedge_files.read_device_types(origin) if origin else {})
+    if origin:
+        types.update(pipeedge_files.read_device_types(origin))
     pipeedge.merge_timings(profiles, types, origin)
     labels = (
         f"# Times of {name!a} are emulated.\n" for name in pipeedge.emulated_types(profiles) if name in types
     )
     (job.out / "device_types.yml").write_text("".join(labels) + pipeedge.dump(types), encoding="utf-8")
-    job.warnings += filter(None, [job.settings["assumption"]])
+    if job.settings["assumption"]:
+        job.warnings.append(job.settings["assumption"])
     job.warnings += (
         f"the device type {name!r} is left out of device_types.yml; declare its mem_MB and bw_Mbps under "
         "`device_types` in edgebuild.yml"
-        for name in sorted({each.device_type for each in profiles if each.device_type} - types.keys())
+        for name in sorted(_device_types(profiles) - types.keys())
     )
+
+
+def _device_types(profiles: list[pipeedge.Profile]) -> set[str]:
+    return {profile.device_type for profile in profiles if profile.device_type}
 
 
 def _checked(job: Job) -> list[pipeedge.Profile]:

@@ -6,7 +6,7 @@ from typing import Any
 from edgebuild.errors import InputError
 from edgebuild.files import read_json, write_json
 from edgebuild.formats import pipeedge_files
-from edgebuild.profiles.pipeedge import Profile, emulated_types
+from edgebuild.profiles.pipeedge import Profile, emulated_types, identity
 from edgebuild.scheduling import result
 from edgebuild.scheduling.request import Catalogue, Request
 from edgebuild.step import Job
@@ -14,18 +14,22 @@ from edgebuild.step import Job
 
 def run(job: Job) -> None:
     own = read_json(job.inputs["layers"]) if "layers" in job.inputs else {"profiles": []}
-    name, hosts = job.settings["model_name"] or _only_model(own), job.settings["hosts"]
+    name = job.settings["model_name"] or _only_model(own)
+    hosts = job.settings["hosts"]
     models = pipeedge_files.read_models(str(job.inputs["models"]))
     types = pipeedge_files.read_device_types(str(job.inputs["device_types"]))
     catalogue = Catalogue(models, {kind: given for kind, given in types.items() if hosts.get(kind)}, hosts)
     request = _request(job, catalogue, name, own)
     notes: list[str] = []
     problem = catalogue.problem(request, notes)
-    record = result.schedule(problem, request, emulated_types(Profile(**each) for each in own["profiles"]))
+    emulated = emulated_types(Profile(**profile) for profile in own["profiles"])
+    record = result.schedule(problem, request, emulated)
     write_json(job.out / "schedule.json", record)
     (job.out / "schedule.yml").write_text(result.pipeedge_schedule(record), encoding="utf-8")
     (job.out / "schedule.txt").write_text("\n".join(result.table(record)) + "\n", encoding="utf-8")
-    job.warnings += [*(f"{name}: {note}" for note in notes), *filter(None, [result.caveat(record)])]
+    job.warnings += [f"{name}: {note}" for note in notes]
+    if caveat := result.caveat(record):
+        job.warnings.append(caveat)
     job.figures.update(stages=len(record["stages"]), headline=result.headline(record))
 
 
@@ -43,14 +47,17 @@ def _only_model(own: Mapping[str, Any]) -> str:
 
 
 def _request(job: Job, catalogue: Catalogue, name: str, own: Mapping[str, Any]) -> Request:
-    """What the case leaves open follows its own profiles, and then PipeEdge's defaults."""
-    options, usual = job.settings["options"], (Request.dtype, Request.batch_size)
+    """Fills in what the case leaves open from its own profiles, and then from PipeEdge's defaults."""
+    options = job.settings["options"]
+    usual = (Request.dtype, Request.batch_size)
     choices = {
         (dtype, size)
         for dtype, size in catalogue.identities(name)
         if (options.get("dtype", dtype), options.get("batch_size", size)) == (dtype, size)
     }
-    choices = choices & {(each["dtype"], each["batch_size"]) for each in own["profiles"]} or choices
+    of_case = {identity(profile) for profile in own["profiles"]}
+    if choices & of_case:
+        choices &= of_case
     dtype, size = usual if usual in choices else min(choices, default=usual)
     if len(choices) > 1:
         job.warnings.append(
