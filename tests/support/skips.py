@@ -26,11 +26,6 @@ def _is_debian():
 EXPECTED = (
     Expected("*", "no reference data at *", "Published models are not ours to distribute."),
     Expected(
-        "*::test_fresh_exports_build_and_verify_untouched",
-        "the extra `pytorch` is not installed",
-        "PyTorch takes gigabytes, so the extra `dev` leaves it out.",
-    ),
-    Expected(
         "*::test_float_graph_on_a_platform*",
         "arm-linux-gnueabihf-gcc is not installed",
         "Of the cross compilers for Linux, `./run` installs only that for arm64.",
