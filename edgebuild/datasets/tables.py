@@ -4,6 +4,7 @@ import csv
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -62,16 +63,19 @@ def _with_point(cell: str) -> str:
 
 
 def class_number(where: str, text: str, classes: Sequence[str] | None) -> float:
+    """Reads a label, which is one of `classes` or a number."""
     if classes and text in classes:
         return classes.index(text)
-    if not _NUMBER.fullmatch(text):
-        advice = (
-            suggest(text, classes)
-            if classes
-            else "use numbers from 0, or list the names as `classes` beside `path`"
-        )
-        raise InputError(f"{where}: the label {text[:60]!r} is no class; {advice}")
-    return float(text)
+    if _NUMBER.fullmatch(text):
+        return float(text)
+    # macOS stores an accent in a folder's name as a character of its own.
+    for number, name in enumerate(classes or ()):
+        if unicodedata.normalize("NFC", name) == unicodedata.normalize("NFC", text):
+            return number
+    advice = "use numbers from 0, or list the names as `classes` beside `path`"
+    if classes:
+        advice = suggest(text, classes)
+    raise InputError(f"{where}: the label {text[:60]!r} is no class; {advice}")
 
 
 class _Table:

@@ -13,6 +13,7 @@ from edgebuild.compiler.reference import probes as data
 from edgebuild.datasets import from_indexable, length_hinted, open_dataset, read_data
 from edgebuild.datasets.dataset import Dataset
 from edgebuild.datasets.reading import class_labels
+from edgebuild.datasets.tables import class_number
 from edgebuild.errors import InputError
 
 INT8 = Tensor("image", (1, 2, 3, 1), "int8", Quantization(np.float32([0.5]), np.array([-10])))
@@ -254,3 +255,10 @@ def test_progress_reaches_the_live_view(tmp_path, monkeypatch):
     next(items)
     assert progress.latest(tmp_path / "news") == (0, 3, "reading letters")
     assert list(items) == ["b", "c"] and progress.latest(tmp_path / "news") is None
+
+
+def test_a_label_matches_its_class_however_its_accents_are_stored():
+    joined = "caf\N{LATIN SMALL LETTER E WITH ACUTE}"
+    apart = "cafe\N{COMBINING ACUTE ACCENT}"
+    assert class_number("here", apart, ["tea", joined]) == 1
+    assert class_number("here", joined, ["tea", apart]) == 1

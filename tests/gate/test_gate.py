@@ -21,7 +21,7 @@ def junit_cases(project):
     cases = {case.name: case for case in suite}
     assert suite.tests == len(cases)
     assert suite.failures == sum(
-        isinstance(each, junitparser.Failure) for case in suite for each in case.result
+        isinstance(result, junitparser.Failure) for case in suite for result in case.result
     )
     return cases
 

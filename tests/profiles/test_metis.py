@@ -61,7 +61,7 @@ def test_activation_sizes_feed_the_merged_files_and_a_schedule(project):
         "mem_MB": [100, 200, 100],
     }
     timings = yaml.safe_load((project / "build/device_types.yml").read_text())["T4"]["model_profiles"]["gpt"]
-    assert [each["time_s"] for each in timings] == [[0.01, 0.02, 0.03], [0.02, 0.04, 0.06]]
+    assert [timing["time_s"] for timing in timings] == [[0.01, 0.02, 0.03], [0.02, 0.04, 0.06]]
     assert (project / "build/schedule/gpt/schedule.yml").read_text() == "- a: [1, 2]\n- b: [3, 3]\n"
 
 

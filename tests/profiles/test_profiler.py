@@ -95,7 +95,7 @@ def test_what_crosses_a_cut_is_all_that_the_rest_needs(tmp_path, seed):
     layers = cuts.cut(graph)
     assert sorted(id(node) for layer in layers for node in layer.nodes) == sorted(map(id, graph.nodes))
     for at, layer in enumerate(layers):
-        later = [node for each in layers[at + 1 :] for node in each.nodes]
+        later = [node for following in layers[at + 1 :] for node in following.nodes]
         read = {tensor for node in later for tensor in node.inputs} | set(graph.outputs)
         assert set(layer.crossing) == {x for x in read if x.data is None} - {node.output for node in later}
     if not seed % 2:
@@ -116,5 +116,7 @@ def test_onnx_runtime_can_run_the_model_in_those_parts(tmp_path):
         part = onnxruntime.InferenceSession(extractor.extract_model(list(values), new).SerializeToString())
         values |= zip(new, part.run(None, values), strict=True)
         values = {tensor.name: values[tensor.name] for tensor in layer.crossing}
-        assert [each.size for each in values.values()] == [math.prod(each.shape) for each in layer.crossing]
+        assert [array.size for array in values.values()] == [
+            math.prod(tensor.shape) for tensor in layer.crossing
+        ]
     np.testing.assert_allclose(*values.values(), expected, atol=1e-5)

@@ -117,7 +117,7 @@ def test_a_config_file_is_used_and_the_effective_one_written(project):
     assert written.optimization.settings().items() >= {**optimization.settings(), "samples": 9}.items()
     stored = onnx.load(project / "build/quantize/d/net.onnx").graph.initializer
     assert not any(
-        onnx.numpy_helper.to_array(each).any() for each in stored if each.name.endswith("zero_point")
+        onnx.numpy_helper.to_array(tensor).any() for tensor in stored if tensor.name.endswith("zero_point")
     )
 
 
@@ -133,7 +133,7 @@ def test_each_method_against_its_definition():
     batches = [random.laplace(1, 0.1 * 1.06**number, 20_000) for number in range(40)]
     values = np.concatenate(batches)
     assert observed(batches, method="min_max") == (values.min(), values.max())
-    averages = np.mean([[min(each.min(), 0), each.max()] for each in batches], 0)
+    averages = np.mean([[min(batch.min(), 0), batch.max()] for batch in batches], 0)
     assert observed(batches, method="moving_average") == pytest.approx(averages)
     assert observed(batches, method="percentile", percentile=99.9) == pytest.approx(
         np.percentile(values, [0.1, 99.9]), abs=0.02

@@ -37,7 +37,7 @@ def test_the_same_device_types_as_pipeedge_and_the_best_schedule(project, shared
     add(
         project,
         "vit",
-        [(kind, (each / "profiler_results.yml").read_text()) for kind, each in folders.items()],
+        [(kind, (folder / "profiler_results.yml").read_text()) for kind, folder in folders.items()],
     )
     types = {kind: {"mem_MB": size, "bw_Mbps": 1000} for kind, size in zip(kinds, (8192, 2048), strict=True)}
     shutil.copy(source / "schedule/09-bug-heterogeneous-4-4/devices.yml", project.folder)
@@ -57,7 +57,7 @@ def test_only_what_a_change_affects_runs_again(project):
     )
     add(project, "b", [("nano", profile("other"))])
     assert {name for name in project.doit().built if "schedule" in name} == {"schedule:a"}
-    assert [each["batch_size"] for each in merged_types(project)["pi"]["model_profiles"]["net"]] == [8, 2]
+    assert [timing["batch_size"] for timing in merged_types(project)["pi"]["model_profiles"]["net"]] == [8, 2]
     assert sorted(merged_types(project)["nano"]["model_profiles"]) == ["net", "other"]
     assert project.json("build/schedule/a/schedule.json")["batch_size"] == 8
     assert project.doit().built == set()

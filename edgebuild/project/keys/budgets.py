@@ -89,7 +89,6 @@ class Allowance(Quantity):
         return {"type": ["string", "number", "boolean"]}
 
 
-DEFAULT_ALLOWANCES = {key: figure.allowance for key, figure in FIGURES.items()}
 ALLOWANCE_KEYS = {name: Key(Allowance(), f"How much worse the {name} may get") for name in LIMIT_KEYS}
 
 
