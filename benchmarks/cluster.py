@@ -38,7 +38,7 @@ print(time.process_time())
 
 @contextlib.contextmanager
 def _cluster(threads: int) -> Iterator[tuple[str, psutil.Process]]:
-    """A scheduler and two workers, which have `threads` between them."""
+    """Starts a scheduler and two workers, which have `threads` between them."""
     with socket.create_server((HOST, 0)) as probe:
         port = probe.getsockname()[1]
     address, dask = f"tcp://{HOST}:{port}", Path(sys.executable).with_name("dask")
@@ -55,7 +55,7 @@ def _cluster(threads: int) -> Iterator[tuple[str, psutil.Process]]:
 
 
 def _fill(project: Path, count: int, size: int = 1024, seconds: int = 0) -> None:
-    """Each case is one step with an input of its own, of which a stand-in compiler writes a copy."""
+    """Makes cases of one step each, in which a stand-in compiler copies the case's own input."""
     for folder in ("cases", "build"):
         shutil.rmtree(project / folder, ignore_errors=True)
     for number in range(count):
@@ -69,14 +69,14 @@ def _fill(project: Path, count: int, size: int = 1024, seconds: int = 0) -> None
 
 
 def _spent(program: Sequence[str], project: Path, scheduler: psutil.Process) -> tuple[float, float]:
-    """Processor seconds of the program, and of the scheduler meanwhile."""
+    """Returns the processor seconds of the program, and those of the scheduler meanwhile."""
     before = sum(scheduler.cpu_times()[:2])
     printed = subprocess.check_output([sys.executable, "-c", *program], cwd=project, text=True)
     return float(printed.split()[-1]), sum(scheduler.cpu_times()[:2]) - before
 
 
 def _costs(project: Path) -> dict[str, list[float]]:
-    """Milliseconds of each, as the difference between a large run and a small one."""
+    """Returns each cost in milliseconds, as the difference between a large run and a small one."""
     found: dict[str, list[list[float]]] = {}
     with _cluster(4) as (address, scheduler):
 
@@ -101,7 +101,7 @@ def _costs(project: Path) -> dict[str, list[float]]:
 
 
 def _load(project: Path) -> float:
-    """The share of their time for which many threads are at work, with steps that only sleep."""
+    """Returns the share of their time for which many threads work, on steps that only sleep."""
     with _cluster(THREADS) as (address, _):
         spans = []
         for rounds in (2, 1, 1 + ROUNDS):  # the first starts the workers' processes

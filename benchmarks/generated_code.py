@@ -60,7 +60,7 @@ def _empty_firmware(project: Path, board: str) -> dict[str, Any]:
 
 
 def figures(project: Path, board: str, record: dict[str, Any]) -> dict[str, int]:
-    """Of an evaluation, less an empty firmware."""
+    """Returns an evaluation's figures, less those of an empty firmware."""
     empty = _empty_firmware(project, board)
     return {
         "instructions": record["instructions"],

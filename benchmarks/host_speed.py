@@ -43,7 +43,7 @@ def main() -> int:
             profile = read_json(project / "build/profile" / name / "host/profile.json")
             layers = sum(layer["time"] for layer in profile["profile_data"])
             shares[name] = layers / profile["whole_time"]
-            times = [f"{each * 1000:.3f} ms" for each in (ours, theirs, layers)]
+            times = [f"{taken * 1000:.3f} ms" for taken in (ours, theirs, layers)]
             rows.append([name, *times[:2], f"{ratios[-1]:.2f}", times[2]])
     worst = max(abs(share - 1) for share in shares.values())
     verdicts = [
@@ -57,12 +57,13 @@ def main() -> int:
 
 
 def _cost(command: Sequence[str], folder: Path) -> tuple[float, int]:
-    """Seconds, and the peak of the resident memory of doit and all below it, sampled every 10 ms."""
+    """Returns the seconds and the peak resident memory of doit and all below it, sampled every 10 ms."""
     started, peak = time.perf_counter(), 0
     child = psutil.Popen(command, cwd=folder, stdout=sys.stderr)
     while child.poll() is None:
         try:
-            peak = max(peak, sum(each.memory_info().rss for each in (child, *child.children(recursive=True))))
+            processes = [child, *child.children(recursive=True)]
+            peak = max(peak, sum(process.memory_info().rss for process in processes))
         except psutil.NoSuchProcess:
             continue
         time.sleep(0.01)
@@ -72,7 +73,7 @@ def _cost(command: Sequence[str], folder: Path) -> tuple[float, int]:
 
 
 def _race(project: Path, name: str) -> list[float]:
-    """Seconds for one call from Python, copies included. In turns, so that a busy moment hits both alike."""
+    """Times one call from Python, copies included. In turns, so that a busy moment hits both alike."""
     model = edgebuild.load(project / "build/compile" / name / "host")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -80,7 +81,8 @@ def _race(project: Path, name: str) -> list[float]:
     session = onnxruntime.InferenceSession(project / "cases" / name / "model.onnx", options)
     x = np.random.default_rng(0).random(model.inputs[0]["shape"], np.float32)
     calls = functools.partial(model, x), functools.partial(session.run, None, {model.inputs[0]["name"]: x})
-    return list(map(median, zip(*([_time(call) for call in calls] for _ in range(ROUNDS)), strict=True)))
+    rounds = [[_time(call) for call in calls] for _ in range(ROUNDS)]
+    return [median(times) for times in zip(*rounds, strict=True)]
 
 
 def _time(call: Callable[[], object]) -> float:

@@ -30,9 +30,9 @@ def chain(kinds: tuple[str, ...], count: int) -> onnx.ModelProto:
             values = random.normal(0, 0.25, (16, 16) if kind == "MatMul" else 16).astype(np.float32)
             weights.append(numpy_helper.from_array(values, f"w{number}"))
             inputs.append(f"w{number}")
-        nodes.append(
-            helper.make_node(kind, inputs + [f"v{number - 3}"] * (kind == "Sum"), [f"v{number + 1}"])
-        )
+        if kind == "Sum":
+            inputs.append(f"v{number - 3}")
+        nodes.append(helper.make_node(kind, inputs, [f"v{number + 1}"]))
     ends = [[helper.make_tensor_value_info(f"v{at}", onnx.TensorProto.FLOAT, [1, 16])] for at in (0, count)]
     graph = helper.make_graph(nodes, "chain", ends[0], ends[1], weights)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
@@ -40,7 +40,8 @@ def chain(kinds: tuple[str, ...], count: int) -> onnx.ModelProto:
 
 def seconds(model: onnx.ModelProto) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        onnx.save(model, path := Path(folder, "chain.onnx"))
+        path = Path(folder, "chain.onnx")
+        onnx.save(model, path)
         started = time.perf_counter()
         generate(load_model(path), "chain", "cortex-m4")
         return time.perf_counter() - started

@@ -28,7 +28,7 @@ def empty_project() -> Iterator[Path]:
 
 
 def timed(command: Sequence[str], folder: Path) -> tuple[float, int]:
-    """Wall seconds and peak resident bytes of a command that must succeed."""
+    """Runs a command that must succeed, and returns its wall seconds and peak resident bytes."""
     with tempfile.TemporaryFile() as output:
         started = time.perf_counter()
         child = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)

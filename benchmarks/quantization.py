@@ -38,16 +38,16 @@ def _build(project: Path, cases: dict[str, str]) -> dict[str, dict[str, Any]]:
         name: read_json(project / "build/evaluate" / name / BOARD / "evaluation.json") for name in cases
     }
     found = {
-        name: {**figures(project, BOARD, each), "accuracy": each["accuracy"]}
-        for name, each in records.items()
+        name: {**figures(project, BOARD, record), "accuracy": record["accuracy"]}
+        for name, record in records.items()
     }
     rows = [
         [
             name,
-            *(f"{each[key]:,}" for key in ("instructions", "flash", "ram")),
-            f"{each['accuracy']:.1%}" if each["accuracy"] else "-",
+            *(f"{result[key]:,}" for key in ("instructions", "flash", "ram")),
+            f"{result['accuracy']:.1%}" if result["accuracy"] else "-",
         ]
-        for name, each in found.items()
+        for name, result in found.items()
     ]
     print(*align([["Emulated", "Instructions", "Flash", "RAM", "Accuracy"], *rows], "<>>>>"), "", sep="\n")
     return found
@@ -57,13 +57,17 @@ def _mnist(project: Path) -> list[str]:
     common = f"model: {DATA}/models/mnist-8.onnx\ndata: {DATA}/datasets/mnist_test.npz\n"
     cases, calibration = {}, f"calibration: {DATA}/datasets/mnist_calibration.npz"
     for method, asymmetry, per_channel in itertools.product(METHODS, (True, False), (True, False)):
-        name = method + "-symmetric" * (not asymmetry) + "-per-tensor" * (not per_channel)
+        name = method
+        if not asymmetry:
+            name += "-symmetric"
+        if not per_channel:
+            name += "-per-tensor"
         switches = f"asymmetry: {asymmetry}, per_channel: {per_channel}"
         cases[name] = f"{common}quantize: {{{calibration}, method: {method}, {switches}}}"
     found = _build(project, {"float": common, **cases})
     real = found.pop("float")
-    worst = {key: max(each[key] for each in found.values()) for key in ("instructions", "flash", "ram")}
-    loss = max(abs(real["accuracy"] - each["accuracy"]) for each in found.values())
+    worst = {key: max(result[key] for result in found.values()) for key in ("instructions", "flash", "ram")}
+    loss = max(abs(real["accuracy"] - result["accuracy"]) for result in found.values())
     return [
         f"mnist-8, points of accuracy, worst: {verdict(round(100 * loss, 6), 0.5)}",
         f"mnist-8, million instructions, worst: {verdict(worst['instructions'] / 1e6, 1.5)}",
@@ -75,11 +79,9 @@ def _mnist(project: Path) -> list[str]:
 
 
 def _images(path: Path, count: int) -> Path:
-    """Written piece by piece, since a child process starts with its parent's peak of memory."""
-    random, header = (
-        np.random.default_rng(0),
-        {"descr": "<f4", "fortran_order": False, "shape": (count, 3, 32, 32)},
-    )
+    """Writes random images piece by piece, since a child starts with its parent's peak of memory."""
+    random = np.random.default_rng(0)
+    header = {"descr": "<f4", "fortran_order": False, "shape": (count, 3, 32, 32)}
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
         file.writelines(random.uniform(0, 255, 3 * 32 * 32).astype("<f4").tobytes() for _ in range(count))

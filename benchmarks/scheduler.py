@@ -17,7 +17,7 @@ SIZES = ((48, 6, 4, 1.0, "8.9 s"), (48, 14, 1, 1.0, "31 s"), (384, 4, 16, 10.0, 
 
 
 def instance(seed: int, layers: int, types: int, hosts: int) -> Problem:
-    """Uneven layers; types up to 10 times apart; no host has memory for more than a third of the model."""
+    """Makes a problem: uneven layers, types up to 10 times apart, no host with room for over a third."""
     random = np.random.default_rng([seed, layers, types])
     work = random.lognormal(-3, 0.8, layers)
     memory = random.uniform(5, 45, layers)
@@ -45,7 +45,7 @@ def main() -> int:
             solution = solve(problem, 60)
             seconds.append(time.perf_counter() - started)
             proven += solution.is_proven and bool(solution.parts)
-        times = (f"{each:.2f} s" for each in (median(seconds), max(seconds)))
+        times = (f"{taken:.2f} s" for taken in (median(seconds), max(seconds)))
         rows.append([*map(str, (layers, types, types * hosts)), f"{proven} of {INSTANCES}", *times, theirs])
         worst = max(seconds) if proven == INSTANCES else np.inf
         verdicts.append(f"seconds for {layers} layers on {types} x {hosts} hosts: {verdict(worst, limit)}")

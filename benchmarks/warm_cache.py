@@ -14,7 +14,7 @@ RUNS = 3
 
 
 def main() -> int:
-    """An argument names the cache, which should be empty; by default it is a folder."""
+    """Compares the builds. An argument names the cache, which should be empty; by default a folder."""
     with tempfile.TemporaryDirectory(prefix="edgebuild-cache-") as folder:
         cold, filling, warm = [], [], []
         for number in range(RUNS):
@@ -25,12 +25,13 @@ def main() -> int:
     without, first, second = (median(seconds for seconds, _ in runs) for runs in (cold, filling, warm))
     print(f"{MODELS} cases; no cache: {without:.2f} s, filling it: {first:.2f} s, from it: {second:.2f} s")
     print(f"a step takes {median(seconds for _, seconds in cold):.2f} s on average")
-    print(line := f"warm over cold: {verdict(without / second, 10, at_most=False)}")
+    line = f"warm over cold: {verdict(without / second, 10, at_most=False)}"
+    print(line)
     return int("MISSED" in line)
 
 
 def _build(cache: str, status: str) -> tuple[float, float]:
-    """Seconds for the build, each time in another folder, and for its mean step."""
+    """Builds in a new folder, and returns the seconds of the build and of its mean step."""
     os.environ["EDGEBUILD_CACHE"] = cache
     with empty_project() as project:
         add_small_networks(project)

@@ -29,6 +29,9 @@ MOVES: dict[str, str | tuple[str, ...]] = {
     "codegen.kernel": "compiler.codegen.kernel",
     "codegen.layers": "compiler.codegen.layers",
     "codegen.program": "compiler.codegen.program",
+    "engine.cache.lane": "engine.cache.threads",
+    "engine.cluster.luggage": "engine.cluster.step_files",
+    "engine.cluster.roster": "engine.cluster.remote_workers",
     "engine.worker": "engine.workers.worker",
     "gate.figures": "figures",
     "models": "compiler",
@@ -101,6 +104,13 @@ MOVES: dict[str, str | tuple[str, ...]] = {
     "project.yamlfile": "formats.yamlfile",
 }
 
+# For a module above whose classes were renamed too: the new name by the old one.
+RENAMES: dict[str, dict[str, str]] = {
+    "engine.cache.lane": {"Lane": "StoreThreads"},
+    "engine.cluster.luggage": {"Luggage": "StepFiles", "HomeboundError": "LocalOnlyError"},
+    "engine.cluster.roster": {"Roster": "RemoteWorkers", "Member": "RemoteWorker"},
+}
+
 
 def successors(old_name: str) -> list[str]:
     """Returns the full names of the modules that took the place of one; none if it did not move."""
@@ -123,7 +133,8 @@ class MovedModules:
     def exec_module(self, module: ModuleType) -> None:
         """Puts the successor in the module's place, or fills the module from its successors."""
         found = [importlib.import_module(name) for name in successors(module.__name__)]
-        if len(found) == 1 and not hasattr(found[0], "__path__"):
+        renames = RENAMES.get(module.__name__.removeprefix("edgebuild."), {})
+        if len(found) == 1 and not hasattr(found[0], "__path__") and not renames:
             sys.modules[module.__name__] = found[0]
             return
         # An old package stays an object of its own, since Python will hang its old modules on it.
@@ -131,3 +142,5 @@ class MovedModules:
             for name, value in vars(successor).items():
                 if not name.startswith("__") and not isinstance(value, ModuleType):
                     setattr(module, name, value)
+        for old, new in renames.items():
+            setattr(module, old, getattr(module, new))

@@ -93,13 +93,15 @@ class _Output:
 
     def finish(self) -> str:
         dropped = self.size - len(self._head) - len(self._tail)
-        rest = f"\n[{dropped:,} bytes left out]\n" * bool(dropped) + self._tail.decode(errors="replace")
+        rest = self._tail.decode(errors="replace")
+        if dropped:
+            rest = f"\n[{dropped:,} bytes left out]\n{rest}"
         print(rest, end="", flush=True)
         return self._head.decode(errors="replace") + rest
 
 
 def _follow(child: "subprocess.Popen[bytes]", output: _Output, timeout: float | None) -> None:
-    """Until the program ends, although a process that it started may keep its output open."""
+    """Collects output until the program ends, although a process that it started may keep it open."""
     assert child.stdout is not None
     deadline = time.monotonic() + (timeout or math.inf)
     with selectors.DefaultSelector() as selector:

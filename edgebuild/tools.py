@@ -25,7 +25,7 @@ class Program:
 
     @classmethod
     def for_riot(cls, name: str, board: str) -> "Program":
-        """A compiler that RIOT chose."""
+        """Describes a compiler that RIOT chose."""
         known = PROGRAMS["riscv64-unknown-elf-gcc" if name.startswith("riscv") else "cc"]
         if name.startswith("riscv") or name == "gcc":
             return replace(known, name=name, variable=None)
@@ -38,7 +38,7 @@ class Program:
         return self.mac if sys.platform == "darwin" else f"sudo apt-get install {self.apt}"
 
     def find(self) -> list[str] | None:
-        """The words that start the program, or None if it is not installed."""
+        """Returns the words that start the program, or None if it is not installed."""
         try:
             words = shlex.split(os.environ.get(self.variable or "", "")) or [self.name]
         except ValueError:

@@ -29,6 +29,13 @@ def test_a_module_can_be_taken_from_its_old_package():
     assert riot is moved
 
 
+def test_a_renamed_class_keeps_its_old_name_in_its_old_module():
+    from edgebuild.engine.cluster.remote_workers import RemoteWorkers
+    from edgebuild.engine.cluster.roster import Roster
+
+    assert Roster is RemoteWorkers
+
+
 def test_a_name_that_never_existed_is_not_found():
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("edgebuild.models.nothing")

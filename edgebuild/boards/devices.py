@@ -41,7 +41,7 @@ def connect(board: Board, folder: Path) -> Iterator[Device]:
 
 @contextlib.contextmanager
 def _attached(board: Board, target: Riot, connection: Connection, folder: Path) -> Iterator[Controller]:
-    """RIOT's own flashing and terminal, on the image that was built before."""
+    """Drives RIOT's own flashing and terminal, on the image that was built before."""
     variables: dict[str, str] = {}
     if connection.serial:
         variables.update(DEBUG_ADAPTER_ID=connection.serial, SERIAL=connection.serial)
@@ -62,7 +62,10 @@ def _attached(board: Board, target: Riot, connection: Connection, folder: Path) 
         controller.FLASH_TARGETS = ("flashfile", "flash-only")
         # Without a serial number, the programmer takes any adapter of its kind.
         adapter = f"the adapter {facts['DEBUG_ADAPTER_ID'] or 'of ' + target.board}"
-        with locks.holding(adapter, *([os.path.realpath(facts["PORT"])] if facts["PORT"] else [])):
+        held = [adapter]
+        if facts["PORT"]:
+            held.append(os.path.realpath(facts["PORT"]))
+        with locks.holding(*held):
             yield controller
 
 

@@ -11,7 +11,7 @@ from edgebuild import process
 
 
 def section_sizes(image: Path) -> tuple[int, int, int]:
-    """Text, data and bss, counted as the `size` command does."""
+    """Returns text, data and bss, counted as the `size` command does."""
     text = data = bss = 0
     with image.open("rb") as file:
         try:
@@ -41,7 +41,9 @@ def _mach_o_sizes(image: Path) -> tuple[int, int, int]:
 def function_at(image: Path, address: int) -> str | None:
     with image.open("rb") as file:
         table = ELFFile(file).get_section_by_name(".symtab")
-        for symbol in table.iter_symbols() if isinstance(table, SymbolTableSection) else ():
+        if not isinstance(table, SymbolTableSection):
+            return None
+        for symbol in table.iter_symbols():
             # The lowest bit of a Thumb function's address is a flag.
             if (
                 symbol["st_info"]["type"] == "STT_FUNC"

@@ -43,7 +43,8 @@ def evaluate(
     board: Board, folder: Path, samples: Samples, trials: int, seed: int, tolerance: float
 ) -> Evaluation:
     """Runs every sample. With a data set, the timed trials are further runs."""
-    rows = [*(range(len(samples)) if samples.from_data else ()), *trial_rows(samples, trials, seed)]
+    rows = list(range(len(samples))) if samples.from_data else []
+    rows += trial_rows(samples, trials, seed)
     limit = time_limit(board, samples)
     with connect(board, folder) as device:
         runs, outputs = run_rows(device, samples, rows, lambda number: device.run(number, limit))
@@ -70,7 +71,7 @@ def time_limit(board: Board, samples: Samples) -> float:
 def run_rows(
     device: Device, samples: Samples, rows: Sequence[int], infer: Callable[[int], T]
 ) -> tuple[list[T], list[Array]]:
-    """For each row, what `infer` returned between sending the inputs and reading the outputs, and those."""
+    """Sends each row's inputs and calls `infer`. Returns its results, and the outputs that followed."""
 
     def exchange(number: int) -> tuple[T, list[bytes]]:
         if samples.is_sequence and not rows[number]:
@@ -78,7 +79,8 @@ def run_rows(
         device.write_inputs([array[rows[number]].tobytes() for array in samples.inputs])
         return infer(number), device.read_outputs([array[0].nbytes for array in samples.outputs])
 
-    runs, outputs = [], [np.empty((len(rows), *array.shape[1:]), array.dtype) for array in samples.outputs]
+    runs = []
+    outputs = [np.empty((len(rows), *array.shape[1:]), array.dtype) for array in samples.outputs]
     if samples.is_sequence:  # a run that is repeated alone would find the wrong state
         answers = device.persist(lambda: list(map(exchange, range(len(rows)))))
     else:
@@ -102,7 +104,7 @@ def describe_mishaps(board: Board, mishaps: Sequence[str]) -> list[str]:
 def record(
     board: Board, result: Evaluation, memory: Mapping[str, Any], model_path: str, seed: int
 ) -> dict[str, Any]:
-    """The content of evaluation.json: U-TOE's keys in U-TOE's order, then ours."""
+    """Returns the content of evaluation.json: U-TOE's keys in U-TOE's order, then ours."""
     usec = [trial.usec for trial in result.trials]
     counts = [trial.instructions for trial in result.trials if trial.instructions is not None]
     return {
@@ -136,7 +138,7 @@ def record(
 
 
 def _processor() -> str:
-    """Of this machine, which is what a time on `host` or under RIOT's `native` is a time of."""
+    """Names this machine's processor, on which `host` and RIOT's `native` are timed."""
     with contextlib.suppress(OSError), open("/proc/cpuinfo", encoding="ascii", errors="replace") as file:
         for line in file:
             if line.startswith("model name"):

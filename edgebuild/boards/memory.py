@@ -27,7 +27,7 @@ class Symbol(NamedTuple):
 
 
 def read_symbols(map_file: Path) -> list[Symbol]:
-    """Largest first. Empty for a linker whose map is not in GNU's form."""
+    """Returns the symbols, the largest first; none for a linker whose map is not in GNU's form."""
     text = map_file.read_text(encoding="utf-8", errors="replace") if map_file.exists() else ""
     sizes: Counter[tuple[str, str, str]] = Counter()
     for section, size, file in _SECTION.findall(text.partition("Linker script and memory map")[2]):
@@ -37,9 +37,14 @@ def read_symbols(map_file: Path) -> list[Symbol]:
         name = re.sub(r"^(startup|rel\.(ro\.)?(local\.)?)\.?|\.\w+\.\d+.*", "", kind[3] or "")
         if not re.fullmatch(r"[A-Za-z_][\w.]*", name) or re.fullmatch(r"(str|cst)\d.*", name):
             name = section[1:] if section == ".isr_stack" else re.sub(r".*[/(]|\)", "", file)
-        for region in ("flash",) if kind[1] else ("flash", "ram") if kind[2] else ("ram",):
-            sizes[name, region, _part(name, section, file)] += int(size, 16)
-    return sorted((Symbol(*key, size) for key, size in sizes.items()), key=lambda each: (-each.size, each))
+        part = _part(name, section, file)
+        is_read_only, has_initial_value = kind[1], kind[2]
+        if is_read_only or has_initial_value:
+            sizes[name, "flash", part] += int(size, 16)
+        if not is_read_only:
+            sizes[name, "ram", part] += int(size, 16)
+    symbols = [Symbol(name, region, part, size) for (name, region, part), size in sizes.items()]
+    return sorted(symbols, key=lambda symbol: (-symbol.size, symbol))
 
 
 def _part(name: str, section: str, file: str) -> str:
@@ -55,7 +60,7 @@ def _part(name: str, section: str, file: str) -> str:
 def analyse(
     symbols: Sequence[Symbol], memory: Mapping[str, Any], stack_bytes: int, layers: Mapping[str, str]
 ) -> dict[str, Any]:
-    """The keys `flash` and `ram` of memory.json. `stack_bytes` are set aside outside the image."""
+    """Returns `flash` and `ram` of memory.json. `stack_bytes` are set aside outside the image."""
     regions = {}
     for region, used in (("flash", memory["storage"]), ("ram", memory["memory"] + stack_bytes)):
         own = [symbol for symbol in symbols if symbol.region == region]
@@ -96,8 +101,11 @@ def table(memory: Mapping[str, Any]) -> list[str]:
         return [label, *("-" if value is None else f"{value:,}" for value in values)]
 
     rows = [["Bytes", "Flash", "RAM"]]
-    for part in PARTS if flash["parts"] else ():
-        rows.append(row("OS and padding" if part == "os" else part, flash["parts"][part], ram["parts"][part]))
+    if flash["parts"]:
+        for part in PARTS:
+            rows.append(
+                row("OS and padding" if part == "os" else part, flash["parts"][part], ram["parts"][part])
+            )
     rows += [row(label, flash[key], ram[key]) for label, key in (("used", "used"), ("board", "size"))]
     rows.append(row("headroom", flash["headroom"], ram["headroom"]))
     lines = align(rows, "<>>")

@@ -96,7 +96,7 @@ class Device:
         self.mishaps.append(str(error))
 
     def _greet(self) -> None:
-        """What is sent before the firmware listens is lost, so ask until it answers the latest request."""
+        """Asks until the latest request is answered, since all is lost until the firmware listens."""
         deadline, first = time.monotonic() + self._limits.answer_timeout, self._greetings
         while time.monotonic() < deadline:
             self._greetings += 1
@@ -127,7 +127,7 @@ class Device:
                 continue
 
     def _read(self, doing: str, deadline: float) -> str:
-        """The next answer. Other lines are logged and passed over."""
+        """Returns the next answer. Other lines are logged and passed over."""
         while True:
             try:
                 line = self._terminal.read_line(deadline)
@@ -162,10 +162,11 @@ class Device:
             while (line := self._read(doing, deadline)) != "ok":
                 if line == "restarted":
                     raise _RestartError(f"the firmware restarted while {doing}{self._last_words()}")
-                if line.startswith("refused: "):
-                    raise LineError(f"a command was garbled while the firmware was {doing}: {line[9:]}")
-                if line.startswith("error: "):
-                    raise DeviceError(f"the firmware reported an error while {doing}: {line[7:]}")
+                kind, _, text = line.partition(": ")
+                if kind == "refused":
+                    raise LineError(f"a command was garbled while the firmware was {doing}: {text}")
+                if kind == "error":
+                    raise DeviceError(f"the firmware reported an error while {doing}: {text}")
                 lines.append(line)
         except TimeoutError:
             raise LineError(
@@ -186,7 +187,7 @@ class Device:
                 self._write_line(f"{line}{zlib.crc32(line.encode())}", f"receiving input {index}")
 
     def _write_line(self, line: str, doing: str) -> None:
-        """Repeated on its own: on a noisy line, a large input would never arrive all at once."""
+        """Sends a line until it arrives. With noise, a large input would never arrive all at once."""
         for _ in range(self._limits.retries):
             try:
                 self._ask(line, doing)
@@ -202,7 +203,7 @@ class Device:
         return self._measure("t", number, f"inference {number}", seconds)
 
     def run_step(self, index: int, seconds: float) -> Trial:
-        """One part of an inference, in instrumented firmware."""
+        """Runs one part of an inference, in instrumented firmware."""
         return self._measure("l", index, f"step {index}", seconds)
 
     def _measure(self, command: str, number: int, what: str, seconds: float) -> Trial:
@@ -212,8 +213,14 @@ class Device:
             raise LineError(f"the answer to {what} is garbled: {answer[:200]!r}")
         if int(trial[3]):
             raise DeviceError(f"{what} returned {trial[3]} instead of 0")
-        counts = (int(trial[5]), None) if trial[4] == "instructions" else (None, int(trial[5]))
-        return Trial(int(trial[2]), int(trial[3]), int(trial[6]) if trial[6] else None, *counts)
+        unit, count = trial[4], int(trial[5])
+        return Trial(
+            usec=int(trial[2]),
+            status=int(trial[3]),
+            stack=int(trial[6]) if trial[6] else None,
+            instructions=count if unit == "instructions" else None,
+            nsec=count if unit == "nsec" else None,
+        )
 
     def read_outputs(self, sizes: Sequence[int]) -> list[bytes]:
         content = self._receive("o", sum(sizes))

@@ -15,8 +15,14 @@ from edgebuild.files import parse_json, read_text
 MAX_FILE_BYTES = 64 * 1024**2
 
 _COLUMNS = (
-    *("Board", "Memory (KB)", "Storage (KB)", "95-CI (ms)"),
-    *("Mean (ms)", "Median (ms)", "Min. (ms)", "Max. (ms)"),
+    "Board",
+    "Memory (KB)",
+    "Storage (KB)",
+    "95-CI (ms)",
+    "Mean (ms)",
+    "Median (ms)",
+    "Min. (ms)",
+    "Max. (ms)",
 )
 _TRIAL = re.compile(r"trial: (\d{1,18}), usec: (\d{1,18}), ret: (-?\d{1,18})(?!\w)")
 
@@ -35,17 +41,14 @@ class Record:
 
 
 def read_record(path: Path) -> Record | None:
-    """None if the file is JSON of another kind."""
+    """Reads a record, or returns None if the file is JSON of another kind."""
     content = parse_json(path, MAX_FILE_BYTES)
     return checked(str(path), content) if isinstance(content, dict) and "trials_record" in content else None
 
 
 def checked(path: str, content: Mapping[str, Any]) -> Record:
     trials = content["trials_record"]
-    lists = [trials.get(key) for key in ("trial", "usec", "ret")] if isinstance(trials, dict) else [None]
-    if not all(isinstance(each, list) and all(map(_is_integer, each)) for each in lists) or (
-        len({len(each or ()) for each in lists}) > 1
-    ):
+    if not _is_table(trials):
         raise InputError(
             f"{path}: trials_record must hold `trial`, `usec` and `ret`, as many whole numbers each"
         )
@@ -60,12 +63,24 @@ def checked(path: str, content: Mapping[str, Any]) -> Record:
     )
 
 
+def _is_table(trials: object) -> bool:
+    if not isinstance(trials, dict):
+        return False
+    lengths = set()
+    for key in ("trial", "usec", "ret"):
+        column = trials.get(key)
+        if not isinstance(column, list) or not all(map(_is_integer, column)):
+            return False
+        lengths.add(len(column))
+    return len(lengths) == 1
+
+
 def _is_integer(value: object) -> bool:
     return type(value) is int and abs(value) < 2**63
 
 
 def read_transcript(path: Path, board: str, sizes: Path | None = None) -> Record:
-    """What a terminal showed of U-TOE's exchange; `sizes` holds the output of the `size` command."""
+    """Reads what a terminal showed of U-TOE's exchange. `sizes` holds the output of `size`."""
     trials: dict[str, list[int]] = {"trial": [], "usec": [], "ret": []}
     text = read_text(path, MAX_FILE_BYTES)
     for values in _TRIAL.findall(text):
@@ -87,11 +102,10 @@ def read_transcript(path: Path, board: str, sizes: Path | None = None) -> Record
 
 
 def _check_trials(path: str, trials: Mapping[str, Sequence[int]]) -> None:
-    """U-TOE averages failed trials in, and drops those that it cannot read."""
+    """Refuses failed and missing trials. U-TOE averages the first in, and drops the second."""
     numbers = list(trials["trial"])
-    problems = [f"trial {at} returned {ret}" for at, ret in zip(numbers, trials["ret"], strict=True) if ret][
-        :5
-    ]
+    failed = [(number, status) for number, status in zip(numbers, trials["ret"], strict=True) if status]
+    problems = [f"trial {number} returned {status}" for number, status in failed[:5]]
     if not numbers:
         problems.append("it holds no trials")
     elif lost := sorted(set(range(min(max(numbers), 2 * len(numbers)))) - set(numbers)):
@@ -103,7 +117,7 @@ def _check_trials(path: str, trials: Mapping[str, Sequence[int]]) -> None:
 
 
 def table(records: Sequence[Record]) -> str:
-    """A KB is 1,000 bytes, and times are cut to whole microseconds, as in U-TOE."""
+    """Formats records as U-TOE does: a KB is 1,000 bytes, and times are cut to whole microseconds."""
     is_any_emulated = any(record.clock_hz for record in records)
     rows = []
     for record in records:
@@ -115,5 +129,5 @@ def table(records: Sequence[Record]) -> str:
         if is_any_emulated:
             row.append(f"emulated at {record.clock_hz / 1e6:g} MHz" if record.clock_hz else "measured")
         rows.append(row)
-    headers = (*_COLUMNS, *["Timing"] * is_any_emulated)
+    headers = (*_COLUMNS, "Timing") if is_any_emulated else _COLUMNS
     return tabulate(rows, headers, floatfmt=".12g", missingval="-", disable_numparse=[0])

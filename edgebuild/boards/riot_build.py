@@ -65,7 +65,7 @@ def link(board: Board, code: ModelCode, work: Path, scratch: Path) -> Linked:
 
 @contextlib.contextmanager
 def _application(scratch: Path) -> Iterator[Path]:
-    """A folder whose path RIOT accepts. It is the same each time, since the objects remember it."""
+    """Makes a folder whose path RIOT accepts: the same each time, since the objects remember it."""
     place = os.fsencode(scratch.resolve())
     folder = Path(riot.temporary_root(), f"edgebuild-{hashlib.sha256(place).hexdigest()[:16]}")
     shutil.rmtree(folder, ignore_errors=True)
@@ -78,15 +78,17 @@ def _application(scratch: Path) -> Iterator[Path]:
 
 
 def _keep_objects_if_current(scratch: Path, setting: object) -> None:
-    """make goes by modification times, and trusts what a killed compiler left; so it is not asked."""
+    """Deletes stale objects. make would go by modification times, and trust a killed compiler's."""
     try:
         before, signatures = read_json(scratch / "read.json")
         is_current = before == setting and all(signature(path) == then for path, then in signatures.items())
         (scratch / "read.json").unlink()
     except (OSError, ValueError, TypeError, AttributeError):
         is_current = False
-    own = [path for part in ("application_*", "edgebuild_model") for path in scratch.glob(f"bin/*/{part}")]
-    for path in own if is_current else [scratch]:
+    stale = [scratch]
+    if is_current:  # only our own modules are compiled again
+        stale = [*scratch.glob("bin/*/application_*"), *scratch.glob("bin/*/edgebuild_model")]
+    for path in stale:
         shutil.rmtree(path, ignore_errors=True)
     (scratch / "bin").mkdir(parents=True, exist_ok=True)
 
@@ -113,7 +115,7 @@ def _copy_map(source: Path, copy: Path, folder: Path) -> None:
 
 
 def _files_read(folder: Path, facts: Mapping[str, str]) -> set[str]:
-    """A path that ends in a slash stands for the names of the files in that folder."""
+    """Returns what the build read. A path that ends in a slash stands for a folder's file names."""
     base = riot.checkout()
     read = {*facts["MAKEFILE_LIST"].split(), f"{base}/Makefile.base", *glob.glob(f"{base}/makefiles/*.mk")}
     for listing in (folder / "bin").resolve().rglob("*.d"):
@@ -132,7 +134,7 @@ def _files_read(folder: Path, facts: Mapping[str, str]) -> set[str]:
         read.update(glob.glob(f"{package}/patches/*"))
     read.update(filter(None, map(shutil.which, facts["CC"].split())))
     return {
-        os.path.normpath(path) + "/" * path.endswith("/")
+        os.path.normpath(path) + ("/" if path.endswith("/") else "")
         for path in read
         if path.startswith("/") and not path.startswith(f"{folder}/") and os.path.exists(path)
     }

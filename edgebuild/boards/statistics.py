@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 
 def trial_statistics(usec: Sequence[int]) -> dict[str, Any]:
-    """`95ci` is Student's interval for the mean. One trial says nothing about spread, so it has none."""
+    """Summarises times. `95ci` is Student's interval for the mean, which one trial does not give."""
     mean, interval = statistics.fmean(usec), None
     if len(usec) > 1:
         margin = float(stdtrit(len(usec) - 1, 0.975)) * statistics.stdev(usec) / math.sqrt(len(usec))

@@ -116,7 +116,7 @@ def open_terminal(controller: Controller) -> Iterator[Terminal]:
 
 
 def _stop(leader: int) -> None:
-    """riotctrl only asks its terminal to end, and a program that ignores the request would stay."""
+    """Kills a terminal's programs. riotctrl only asks them to end, which some ignore."""
     with contextlib.suppress(psutil.NoSuchProcess):
         # The innermost first: make then collects it, and no zombie is left where nothing else would.
         members = psutil.Process(leader).children(recursive=True)

@@ -136,7 +136,8 @@ def _logs(options: argparse.Namespace) -> int:
 
     found, problems = [], []
     for given in options.paths:
-        for path in sorted(given.rglob("*.[jJ][sS][oO][nN]")) if given.is_dir() else [given]:
+        paths = sorted(given.rglob("*.[jJ][sS][oO][nN]")) if given.is_dir() else [given]
+        for path in paths:
             try:
                 if path.suffix.lower() != ".json":
                     found.append(records.read_transcript(path, options.board, options.size))

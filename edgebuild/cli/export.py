@@ -24,18 +24,19 @@ def _export(options: argparse.Namespace) -> int:
     case = _find(options.case)
     board = _board(case, options.board)
     report = run_doit(Path(), [layout.task_name("codegen", case.name, board)])
-    for reason in failures(report).values():
-        raise EdgebuildError(reason)
-    for path in export(
-        Path(layout.task_folder("codegen", case.name, board)), case.settings.name, options.folder
-    ):
+    if reasons := list(failures(report).values()):
+        raise EdgebuildError(reasons[0])
+    generated = Path(layout.task_folder("codegen", case.name, board))
+    for path in export(generated, case.settings.name, options.folder):
         print(f"wrote {path}")
     print(f"The kernels are those for {board}.")
     return 0
 
 
 def _find(written: str) -> Case:
-    found, names = discover(), (written, layout.encode(written.removeprefix(f"{layout.CASES}/").rstrip("/")))
+    found = discover()
+    folder = written.removeprefix(f"{layout.CASES}/").rstrip("/")
+    names = (written, layout.encode(folder))
     for broken in found.broken:
         if broken.name in names:
             raise InputError(broken.problem)

@@ -99,7 +99,7 @@ class Build:
                 )
 
     def covers_all(self, tasks: Collection[str]) -> bool:
-        """Were all steps run or found fresh, less those that wait to be asked for?"""
+        """Says whether all steps were run or found fresh, less those that wait to be asked for."""
         return all(name in tasks or step.stage.optional for name, step in self.plan.steps.items())
 
     def record(self, task: str) -> Record | None:
@@ -146,7 +146,7 @@ class Build:
         return found
 
     def withdraw(self, step: Step) -> None:
-        """After a failure: removes the step's outputs and all that were made from them."""
+        """Removes a failed step's outputs and all that were made from them."""
         for dependant in self.dependants.get(step.name, ()):
             if not dependant.stage.tolerant or self._used(dependant, step):
                 self.withdraw(dependant)
@@ -167,6 +167,6 @@ class Build:
         return found
 
     def removed_tasks(self) -> list[str]:
-        """The unplanned tasks, less those of cases that are only broken."""
+        """Returns the unplanned tasks, less those of cases that are only broken."""
         broken = {case.name for case in self.plan.broken.values()}
         return [name for case, names in self.unplanned.items() if case not in broken for name in names]

@@ -69,7 +69,7 @@ class ProjectCommand(DoitCmdBase):
         return Request(self.sel_tasks or (), tasks, self.loader.hardware)
 
     def selected(self) -> list[str]:
-        """The tasks that the command line names, with stages expanded; by default all of them."""
+        """Returns the tasks that the command line names, with stages expanded; by default all."""
         tasks = self.tasks
         names = select(self.sel_tasks, tasks, self.build.plan) if self.sel_tasks else list(tasks)
         members = (name for group in names if tasks[group].has_subtask for name in tasks[group].task_dep)
@@ -119,16 +119,13 @@ class Run(ProjectCommand, cmd_run.Run):
                 "`doit clean --removed` deletes them"
             )
         with contextlib.ExitStack() as stack:
-            out = (
-                stack.enter_context(open(outfile, "w", encoding="utf-8"))
-                if isinstance(outfile, str)
-                else outfile
-            )
+            if isinstance(outfile, str):
+                outfile = stack.enter_context(open(outfile, "w", encoding="utf-8"))
             if reporter is Reporter:
-                reporter = Reporter(out, self.results)
+                reporter = Reporter(outfile, self.results)
             else:
                 reporter = self.reporters.get(reporter, reporter)(
-                    out, {"failure_verbosity": failure_verbosity}
+                    outfile, {"failure_verbosity": failure_verbosity}
                 )
             stream = Stream(verbosity, force_verbosity)
             runner = StepRunner(
@@ -149,7 +146,7 @@ class Run(ProjectCommand, cmd_run.Run):
         return 0 if self.results.succeeded and not verdict else FAILED
 
     def _finish(self) -> None:
-        """After the tasks, and before the reports."""
+        """Lets a subclass act after the tasks and before the reports."""
 
     def _choose(self, control: TaskControl, single: bool) -> None:
         words = list(self.sel_tasks or ())
@@ -160,10 +157,16 @@ class Run(ProjectCommand, cmd_run.Run):
             control.selected_tasks = (
                 select(words[:ours], control.tasks, self.build.plan) + control.selected_tasks
             )
-        for name in control.selected_tasks if single else ():
-            task = control.tasks[name]
-            for member in task.task_dep if task.has_subtask else [name]:
-                control.tasks[member].task_dep = []
+        if single:
+            _drop_dependencies(control)
+
+
+def _drop_dependencies(control: TaskControl) -> None:
+    for name in control.selected_tasks:
+        task = control.tasks[name]
+        members = task.task_dep if task.has_subtask else [name]
+        for member in members:
+            control.tasks[member].task_dep = []
 
 
 def _remove_reports() -> None:
@@ -203,16 +206,9 @@ class Clean(ProjectCommand, cmd_clean.Clean):
     ) -> None:
         everything = (cleanall or not pos_args) and not removed
         tasks = TaskControl(self.task_list).tasks
-        unplanned = [name for names in self.build.unplanned.values() for name in names]
-        gone = self.build.removed_tasks() if removed else unplanned
-        if pos_args and not cleanall:
-            patterns = {
-                word: f"{word}:*" if isinstance(tasks.get(word), StageGroup) else word for word in pos_args
-            }
-            hits = {word: matching(pattern, gone) for word, pattern in patterns.items()}
-            gone = [name for names in hits.values() for name in names]
-            self.sel_tasks = [word for word in pos_args if not hits[word] or matching(word, tasks)]
-        current = list(tasks) if everything else self.selected() if self.sel_tasks and not removed else []
+        gone, current = self._choose(tasks, [] if cleanall else pos_args, removed)
+        if everything:
+            current = list(tasks)
         if cleandep:
             current = sorted(with_dependencies(tasks, current))
 
@@ -220,15 +216,7 @@ class Clean(ProjectCommand, cmd_clean.Clean):
         for name in (*gone, *reversed(current)):
             task = None if name in gone else tasks[name]
             if task is None or isinstance(task, PlannedTask):
-                if name in owners:
-                    print(
-                        f"{name} - {'would remove' if dryrun else 'removing'} its outputs",
-                        file=self.outstream,
-                    )
-                if not dryrun:
-                    # Outputs are known from the plan too, in case the state was lost.
-                    step = task.step if task and task.subtask_of else None
-                    self.build.outputs.remove(name, step)
+                self._clean_step(name, task, name in owners, dryrun)
             elif not isinstance(task, StageGroup):
                 task.clean(self.outstream, dryrun)
                 if cleanforget and not dryrun:
@@ -238,6 +226,32 @@ class Clean(ProjectCommand, cmd_clean.Clean):
             if everything and owners:
                 _remove_reports()
         self.dep_manager.close()
+
+    def _choose(self, tasks: dict[str, Task], words: list[str], removed: bool) -> tuple[list[str], list[str]]:
+        """Returns the tasks that `words` select: those that no longer exist, and those that do."""
+        if removed:
+            gone = self.build.removed_tasks()
+        else:
+            gone = [name for names in self.build.unplanned.values() for name in names]
+        if not words:
+            return gone, []
+        hits = {}
+        for word in words:
+            pattern = f"{word}:*" if isinstance(tasks.get(word), StageGroup) else word
+            hits[word] = matching(pattern, gone)
+        gone = [name for names in hits.values() for name in names]
+        self.sel_tasks = [word for word in words if not hits[word] or matching(word, tasks)]
+        if removed or not self.sel_tasks:
+            return gone, []
+        return gone, self.selected()
+
+    def _clean_step(self, name: str, task: PlannedTask | None, has_outputs: bool, dryrun: bool) -> None:
+        if has_outputs:
+            print(f"{name} - {'would remove' if dryrun else 'removing'} its outputs", file=self.outstream)
+        if not dryrun:
+            # Outputs are known from the plan too, in case the state was lost.
+            step = task.step if task and task.subtask_of else None
+            self.build.outputs.remove(name, step)
 
 
 class Forget(ProjectCommand, cmd_forget.Forget):

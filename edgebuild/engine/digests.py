@@ -21,7 +21,7 @@ class Digests:
         self._unsaved: dict[str, str] = {}
 
     def of(self, path: str) -> str | None:
-        """None if `path` cannot be read. With a slash at its end, it stands for a folder's file names."""
+        """Returns a digest, or None if `path` cannot be read. With a final slash: of a folder's names."""
         try:
             status = os.stat(path)
         except OSError:

@@ -29,7 +29,6 @@ class Doctor(ProjectCommand):
             ("edgebuild", "ok", __version__),
             ("python", "ok", platform.python_version()),
         ]
-        lacking = []
         for name in (
             *sorted({"doit", _OPTIONAL, riot.TOOL, *needed} - tools.PROGRAMS.keys()),
             *tools.PROGRAMS,
@@ -43,10 +42,9 @@ class Doctor(ProjectCommand):
                 )
             else:
                 rows.append((name, "missing" if name in needed else "missing, not needed here", remedy))
-                lacking += [name] if name in needed else []
         for name, (is_found, text) in self._outside_compilers().items():
             rows.append((f"the compiler of {name}", "ok" if is_found else "missing", text))
-            lacking += [] if is_found else [rows[-1][0]]
+        lacking = [name for name, status, _ in rows if status == "missing"]
         verdict = (
             f"The cases need {', '.join(lacking)}." if lacking else "The cases have every tool they need."
         )
@@ -60,7 +58,7 @@ class Doctor(ProjectCommand):
         return [package for package, is_needed in needs.items() if is_needed]
 
     def _outside_compilers(self) -> dict[str, tuple[bool, str]]:
-        """For each platform in use that has one: whether it is there, and where or why not."""
+        """Returns, for each platform in use that has one, whether it is there, and where or why not."""
         names = {
             layout.split_task_name(step.name)[2]
             for step in self.build.plan.steps.values()
@@ -77,7 +75,7 @@ class Doctor(ProjectCommand):
 
 
 def _look_for(name: str) -> tuple[str | None, str]:
-    """A tool's version, and how to get it."""
+    """Returns a tool's version, and how to get it."""
     if name == riot.TOOL:
         return riot.checkout(), riot.HOW_TO_GET
     if tools.is_program(name):

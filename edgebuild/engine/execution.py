@@ -30,7 +30,7 @@ class Execution:
         self._ready: deque[Work] = deque()  # for a worker here
         self._devices: dict[str, deque[Work]] = {}  # for each one in use, the steps that want it next
         self._endings: list[Ending] = []
-        self._kept_home: list[str] = []
+        self._kept_local: list[str] = []
         self._is_stopping = False
         self._cache: Cache | None = None
         self._cluster: Cluster | None = None
@@ -41,12 +41,11 @@ class Execution:
 
     @property
     def has_room(self) -> bool:
-        """Should doit look for another step before it calls `wait`?"""
+        """Says whether doit should look for another step before it calls `wait`."""
         if self._endings or self._inbox or (self._cache and self._cache.is_busy):
             return False
-        if (
-            self._build.cluster
-        ):  # all that is ready: the next step may be the only one that an idle worker fits
+        if self._build.cluster:
+            # All that is ready: the next step may be the only one that an idle worker fits.
             return not self._workers.has_news()
         return not self._ready if self._cache else len(self._workers) < self._slots
 
@@ -70,14 +69,14 @@ class Execution:
             if not self._cluster:
                 from edgebuild.engine.cluster import coordinator
 
-                listener = coordinator.Listener(self._start, self._end, self._bring_home)
+                listener = coordinator.Listener(self._start, self._end, self._fall_back_to_local)
                 self._cluster = coordinator.Cluster(self._build.cluster, self._build, self._inbox, listener)
             self._cluster.submit(work)
         else:
             self._run_here(work)
 
-    def _bring_home(self, work: Work, reason: str) -> None:
-        self._kept_home.append(f"{work.step.name}: {reason}")
+    def _fall_back_to_local(self, work: Work, reason: str) -> None:
+        self._kept_local.append(f"{work.step.name}: {reason}")
         self._run_here(work)
 
     def _run_here(self, work: Work) -> None:
@@ -100,12 +99,13 @@ class Execution:
                 self._workers.submit(work, work.order, work.step.timeout)
 
     def _start(self, work: Work) -> None:
-        is_first, work.started = work.started is None, time.monotonic()
+        is_first = work.started is None
+        work.started = time.monotonic()
         if is_first:
             self._on_start(work)
 
     def _leave(self, work: Work, answer: Answer | None) -> None:
-        """The end of a step on this machine, which frees its device."""
+        """Ends a step on this machine, which frees its device."""
         self._end(work, answer)
         if device := work.step.device:
             if self._devices[device]:
@@ -117,7 +117,7 @@ class Execution:
         self._endings.append((work, answer))
 
     def wait(self) -> list[Ending]:
-        """Until something has happened, which need not be that a step has ended."""
+        """Waits until something has happened, and returns the steps that ended, if any did."""
         self._fill()
         if not self._endings:
             patience = self._cache.patience() if self._cache else math.inf
@@ -152,8 +152,8 @@ class Execution:
         if self._cluster:
             self._cluster.close()
         self._inbox.close()
-        warnings = [*(self._cache.close() if self._cache else ())]
-        if self._kept_home:
-            count = plural(len(self._kept_home), "step")
-            warnings.append(f"{count} ran here and not on the cluster; first {self._kept_home[0]}")
+        warnings = self._cache.close() if self._cache else []
+        if self._kept_local:
+            count = plural(len(self._kept_local), "step")
+            warnings.append(f"{count} ran here and not on the cluster; first {self._kept_local[0]}")
         return warnings

@@ -30,7 +30,7 @@ def task_cases() -> Iterator[Task]:
 
 
 def task_batch() -> Iterator[Task]:
-    """For the project that `edgebuild batch-compile` keeps in its output folder."""
+    """Yields the tasks of the project that `edgebuild batch-compile` keeps in its output folder."""
     from edgebuild.plan.batch import batch_plan
 
     yield from _tasks(batch_plan)
@@ -127,19 +127,21 @@ class Loader(DodoTaskLoader):
 
 def _is_yes(name: str, value: str) -> bool:
     try:
-        return value == "1" or (value != "0" and Flag().parse(value))
+        return value == "1" if value in ("0", "1") else Flag().parse(value)
     except ValueError:
         raise InvalidDodoFile(f"{name} must be yes or no, found {value!r}") from None
 
 
 def _follow_own_tasks(tasks: list[Task], planned: list[PlannedTask]) -> None:
-    """A step waits for a task of the user's that writes one of its inputs."""
+    """Makes each step wait for any task of the user's that writes one of its inputs."""
     makers = {
         os.path.relpath(target): task.name
         for task in tasks
         if not isinstance(task, PlannedTask)
         for target in task.targets
     }
-    for task in planned if makers else ():
+    if not makers:
+        return
+    for task in planned:
         if task.step:
             task.task_dep += [makers[path] for path in task.step.inputs.values() if path in makers]

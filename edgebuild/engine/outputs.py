@@ -29,11 +29,11 @@ class Outputs:
         self._state = state
 
     def owners(self) -> list[str]:
-        """Every task that has written something, whether or not it is still planned."""
+        """Returns every task that has written something, whether or not it is still planned."""
         return list(self._state.rows("owned"))
 
     def _owned(self, task: str) -> tuple[str, set[str]]:
-        """A task's folder, and its files there."""
+        """Returns a task's folder, and its files there."""
         try:
             folder, names = json.loads(self._state.rows("owned")[task])
             return os.fspath(folder), set(map(os.fspath, names))
@@ -45,7 +45,7 @@ class Outputs:
             self._state.store("owned", {step.name: json.dumps([step.folder, sorted(names)])})
 
     def claim(self, step: Step) -> None:
-        """Called before a step starts, so that nothing it writes is ever without an owner."""
+        """Records a step's outputs before it starts, so that nothing it writes is without an owner."""
         self._own(step, self._owned(step.name)[1].union(step.outputs))
 
     def publish(self, step: Step, staged: str) -> None:
@@ -94,11 +94,12 @@ class Outputs:
         return True
 
     def restore_all(self, steps: Iterable[Step]) -> None:
-        for step in steps if os.path.isdir(layout.PARKED) else ():
-            self.restore(step)
+        if os.path.isdir(layout.PARKED):
+            for step in steps:
+                self.restore(step)
 
     def remove(self, task: str, step: Step | None = None) -> None:
-        """Everything that a task left: outputs, log, scratch and records."""
+        """Deletes everything that a task left: outputs, log, scratch and records."""
         self.withdraw(task, step)
         shutil.rmtree(_parking_place(task), ignore_errors=True)
         if task in self._state.rows("owned"):

@@ -30,19 +30,16 @@ class Version(NamedTuple):
 
 
 def needs_of(step: Step) -> tuple[str, ...]:
+    needs = ["python", *step.tools, *(_FILE + path for path in step.installed)]
     machine = step.settings.get("machine")
-    loads_code = machine and "triple" not in machine
-    return (
-        "python",
-        *step.tools,
-        *(_FILE + path for path in step.installed),
-        *([f"{_PROCESSOR}{machine['architecture']} {machine['cpu']}"] if machine and loads_code else ()),
-    )
+    if machine and "triple" not in machine:  # the step loads the code that it compiles
+        needs.append(f"{_PROCESSOR}{machine['architecture']} {machine['cpu']}")
+    return tuple(needs)
 
 
 @functools.cache
 def this_machine() -> str:
-    """Containers of one image may share a name, but only those on one machine share a kernel."""
+    """Identifies this machine by its name and boot, since containers of one image may share a name."""
     try:
         with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
             boot = file.read()
@@ -77,7 +74,7 @@ class Toolbox:
         return Version(self.versions.labels[need], found) if need in self.versions.labels else Version(found)
 
     def _riot(self) -> Version:
-        """Only its top files: those that a step really reads are compared afterwards."""
+        """Identifies RIOT by its top files. Those that a step really reads are compared afterwards."""
         base, external, *compilers = riot.surroundings()
         if not base:
             return Version("missing")
@@ -86,7 +83,7 @@ class Toolbox:
         return Version(f"checkout {release[:8]}", short((release, len((external or "").split()), names)))
 
     def places(self, paths: Sequence[str], step_tools: Iterable[str]) -> list[Place]:
-        """For files that a step discovered. Another machine may keep the same files elsewhere."""
+        """Describes where discovered files lie, for a machine that may keep them elsewhere."""
         on_path = set(os.get_exec_path())
         programs = {
             path: name
@@ -134,7 +131,9 @@ def _folder_of(anchor: str) -> str | None:
     kind, _, name = anchor.partition(" ")
     if kind == "toolchain":
         command = tools.program_named(name).find()
-        return (command and os.path.dirname(os.path.dirname(os.path.realpath(command[0])))) or None
+        if not command:
+            return None
+        return os.path.dirname(os.path.dirname(os.path.realpath(command[0])))
     if kind == "boards":
         return {str(number): path for number, path in enumerate(_board_folders())}.get(name)
     return {"riot": riot.checkout(), "project": os.getcwd()}.get(kind)

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from edgebuild.engine.work import Work
     from edgebuild.engine.workers.worker import Answer
 
+_IGNORED = "ignored; `doit forget` undoes that"
+
 
 class StepRunner(Runner):
     """Tasks of the user's own are left to doit's rules, and run in this process."""
@@ -70,94 +72,126 @@ class StepRunner(Runner):
 
     def _dispatch(self, dispatcher: TaskDispatcher) -> None:
         ended: deque[ExecNode] = deque()  # not yet told to the dispatcher
-        exhausted = False
+        has_more = True
         while True:
-            while not exhausted and not self._stop_running and self._has_room():
-                try:
-                    node = dispatcher.generator.send(ended.popleft() if ended else None)
-                except StopIteration:
-                    exhausted = True
-                    break
-                if node != "hold on":
-                    if not (self.select_task(node, dispatcher.tasks) and self._start(node)):
-                        ended.append(node)
-                elif not ended:
-                    break
+            if has_more:
+                has_more = self._start_ready_tasks(dispatcher, ended)
             if not self._running:
                 return
-            assert self._execution is not None
-            if self._stop_running:
-                self._execution.stop_starting()
-            for work, answer in self._execution.wait():
-                node, _ = self._running[work.step.name]
-                if answer:
-                    self._collect(node, work, answer)
-                    ended.append(node)
-                del self._running[work.step.name]
+            ended.extend(self._await_steps())
+
+    def _start_ready_tasks(self, dispatcher: TaskDispatcher, ended: deque[ExecNode]) -> bool:
+        """Takes tasks from the dispatcher while there is room. Says whether it may have more later."""
+        while not self._stop_running and self._has_room():
+            try:
+                node = dispatcher.generator.send(ended.popleft() if ended else None)
+            except StopIteration:
+                return False
+            if node == "hold on":
+                if not ended:
+                    break
+            elif not (self.select_task(node, dispatcher.tasks) and self._start(node)):
+                ended.append(node)
+        return True
+
+    def _await_steps(self) -> list[ExecNode]:
+        """Waits for news of the running steps, and returns those that have ended."""
+        assert self._execution is not None
+        if self._stop_running:
+            self._execution.stop_starting()
+        ended = []
+        for work, answer in self._execution.wait():
+            node, _ = self._running[work.step.name]
+            if answer:
+                self._collect(node, work, answer)
+                ended.append(node)
+            del self._running[work.step.name]
+        return ended
 
     def _has_room(self) -> bool:
-        return not (self._running and self._execution) or self._execution.has_room
+        if self._running and self._execution:
+            return self._execution.has_room
+        return True
 
     def select_task(self, node: ExecNode, tasks_dict: dict[str, Task]) -> bool:
+        """Says whether a task must run. If not, its outcome is settled here."""
         task = node.task
         if isinstance(task, StageGroup):
-            node.run_status = "failure" if node.bad_deps else "up-to-date"
-            if not node.bad_deps and any(each.task.name in self._held for each in node.ignored_deps):
-                node.run_status = "ignore"
-                self._held.add(task.name)
+            self._settle_group(node)
             return False
         if not isinstance(task, PlannedTask):
             return self._select_own(node, tasks_dict)
 
         self.reporter.get_status(task)
-        step = task.step
-        awaited = [each.task.name for each in node.ignored_deps]
-        if not self._held.issuperset(awaited) or self.dep_manager.status_is_ignore(task):
+        follows_ignored = any(before.task.name not in self._held for before in node.ignored_deps)
+        if follows_ignored or self.dep_manager.status_is_ignore(task):
             node.run_status = "ignore"
-            self._results.add(Outcome(task.name, "skipped", 0.0, "ignored; `doit forget` undoes that"))
+            self._results.add(Outcome(task.name, "skipped", 0.0, _IGNORED))
             self.reporter.skip_ignore(task)
             return False
-        if step is None:
-            case = self._build.plan.broken[task.name]
-            for name in self._build.unplanned.get(case.name, ()):
-                self._build.outputs.park(name)
-            self._handle_task_error(node, TaskFailed(case.problem))
+        if task.step is None:
+            self._fail_broken_case(node)
             return False
+        return self._select_step(node, task.step)
+
+    def _settle_group(self, node: ExecNode) -> None:
+        if node.bad_deps:
+            node.run_status = "failure"
+        elif self._held_before(node):
+            node.run_status = "ignore"
+            self._held.add(node.task.name)
+        else:
+            node.run_status = "up-to-date"
+
+    def _held_before(self, node: ExecNode) -> list[str]:
+        return [before.task.name for before in node.ignored_deps if before.task.name in self._held]
+
+    def _fail_broken_case(self, node: ExecNode) -> None:
+        case = self._build.plan.broken[node.task.name]
+        for name in self._build.unplanned.get(case.name, ()):
+            self._build.outputs.park(name)
+        self._handle_task_error(node, TaskFailed(case.problem))
+
+    def _select_step(self, node: ExecNode, step: Step) -> bool:
         obstacle, was_parked = None, False
         if step.device or step.stage.optional:
-            obstacle, was_parked = self._request.holds_back(step), self._build.outputs.restore(step)
+            obstacle = self._request.holds_back(step)
+            was_parked = self._build.outputs.restore(step)
         if node.bad_deps and not step.stage.tolerant and not obstacle:
             self._handle_task_error(node, UnmetDependency(node.bad_deps[0].task.name))
             return False
 
-        record = self._build.record(task.name)
-        reason = (
-            "forced with -a"
-            if self.always_execute and not obstacle
-            else next(self._build.staleness.reasons(step, record), None)
-        )
-        if (reason and obstacle) or (awaited and not step.stage.tolerant):
-            node.run_status = "ignore"
-            self._held.add(task.name)
-            self._build.outputs.park(task.name)
-            if obstacle == NEEDS_HARDWARE:
-                self._results.unflashed.append(task.name)
-            if record and not was_parked:
-                self._results.warnings.append(f"{task.name} is out of date, and its result is set aside")
+        record = self._build.record(step.name)
+        reason: str | None = "forced with -a"
+        if obstacle or not self.always_execute:
+            reason = next(self._build.staleness.reasons(step, record), None)
+        if (reason and obstacle) or (node.ignored_deps and not step.stage.tolerant):
+            self._hold(node, obstacle, hides_result=bool(record) and not was_parked)
             return False
         if reason:
             node.run_status = "run"
-            self._reasons[task.name] = reason
+            self._reasons[step.name] = reason
             return True
         assert record is not None
         node.run_status = "up-to-date"
-        task.values = record
+        node.task.values = record
         self._results.add(
-            Outcome(task.name, "fresh", 0.0, "up to date", record.get("warnings"), record.get("figures"))
+            Outcome(step.name, "fresh", 0.0, "up to date", record.get("warnings"), record.get("figures"))
         )
         self._show(step)
-        self.reporter.skip_uptodate(task)
+        self.reporter.skip_uptodate(node.task)
         return False
+
+    def _hold(self, node: ExecNode, obstacle: str | None, hides_result: bool) -> None:
+        """Sets aside a step that is out of date but may not run."""
+        name = node.task.name
+        node.run_status = "ignore"
+        self._held.add(name)
+        self._build.outputs.park(name)
+        if obstacle == NEEDS_HARDWARE:
+            self._results.unflashed.append(name)
+        if hides_result:
+            self._results.warnings.append(f"{name} is out of date, and its result is set aside")
 
     def _show(self, step: Step) -> None:
         if step.stage.shows and self._request.asks_for(step):
@@ -172,13 +206,13 @@ class StepRunner(Runner):
         if node.run_status == "up-to-date":
             self._results.add(Outcome(node.task.name, "fresh", 0.0, "up to date"))
         elif node.run_status == "ignore":
-            held = [each.task.name for each in node.ignored_deps if each.task.name in self._held]
-            reason = f"{held[0]} did not run" if held else "ignored; `doit forget` undoes that"
+            held = self._held_before(node)
+            reason = f"{held[0]} did not run" if held else _IGNORED
             self._results.add(Outcome(node.task.name, "skipped", 0.0, reason))
         return selected
 
     def _start(self, node: ExecNode) -> bool:
-        """True if the task is now under way, False if it has already ended."""
+        """Starts a task. Returns True if it is now under way, False if it has already ended."""
         gc.enable()
         if not isinstance(node.task, PlannedTask):
             self._run_own(node)
@@ -202,20 +236,21 @@ class StepRunner(Runner):
             self._handle_task_error(node, TaskFailed(message))
             return False
         order = Order(
-            step.stage.function,
-            dict(step.settings),
-            before.inputs,
-            step.outputs,
-            staging,
-            layout.log_path(step.name),
-            layout.scratch_folder(step.name),
-            step.stage.explain,
-            dict(step.hints or {}),
-            step.stage.writes_more,
-            layout.progress_path(step.name),
-            self._build.staleness.keeps_files,
+            function=step.stage.function,
+            settings=dict(step.settings),
+            inputs=before.inputs,
+            outputs=step.outputs,
+            staging=staging,
+            log=layout.log_path(step.name),
+            scratch=layout.scratch_folder(step.name),
+            explain=step.stage.explain,
+            hints=dict(step.hints or {}),
+            writes_more=step.stage.writes_more,
+            progress=layout.progress_path(step.name),
+            keeps_files=self._build.staleness.keeps_files,
         )
-        self._running[step.name] = node, (work := Work(step, before, order))
+        work = Work(step, before, order)
+        self._running[step.name] = node, work
         if not self._execution:
             self._execution = Execution(self._build, self._slots, not self.always_execute, self._announce)
         self._execution.submit(work)
@@ -243,7 +278,10 @@ class StepRunner(Runner):
         record, unsettled = self._build.staleness.record(
             step, work.before, answer.discovered, answer.read_since_ns
         )
-        record.update({key: value for key in ("warnings", "figures") if (value := getattr(answer, key))})
+        if answer.warnings:
+            record["warnings"] = answer.warnings
+        if answer.figures:
+            record["figures"] = answer.figures
         node.task.values = record
         warnings = answer.warnings + [
             f"{path} changed while {name} ran; run doit again" for path in unsettled

@@ -16,13 +16,13 @@ NEEDS_HARDWARE = "flashes a physical board, which takes naming the task or hardw
 
 
 def matching(selector: str, names: Iterable[str]) -> list[str]:
-    """`*` stands for any text. Every other character, brackets too, stands for itself."""
+    """Returns the names that match. `*` stands for any text, and every other character for itself."""
     pattern = re.compile(".*".join(map(re.escape, re.split(r"\*+", selector))), re.DOTALL)
     return [name for name in names if pattern.fullmatch(name)]
 
 
 def select(selectors: Iterable[str], tasks: Mapping[str, Task], plan: Plan) -> list[str]:
-    """Task names for `selectors`. A broken case is selected by any name that its tasks might have."""
+    """Returns the selected tasks. A broken case is selected by any name that its tasks might have."""
     chosen: list[str] = []
     for selector in selectors:
         if selector.startswith("-"):
@@ -47,7 +47,7 @@ class Request:
         self._hardware = hardware
 
     def asks_for(self, step: Step) -> bool:
-        """By its stage, its name or an output; not by `*` in place of the stage."""
+        """Says whether a step is named by its stage, name or output; `*` for the stage does not count."""
         return any(
             word == step.stage.name
             or (word.startswith(step.stage.name) and matching(word, [step.name]))
@@ -56,7 +56,7 @@ class Request:
         )
 
     def holds_back(self, step: Step) -> str | None:
-        """What it would take for the step to run, if it may not."""
+        """Returns what it would take for the step to run, if it may not."""
         if step.stage.optional and not self.asks_for(step) and step.name not in self._needed_by_own_tasks:
             return "runs only when it is named"
         if step.device and not self._hardware and step.name not in self._selectors:

@@ -11,7 +11,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def raise_on_stop() -> None:
-    """Only the first signal raises, so that a second one cannot cut the clean-up short."""
+    """Makes the first signal raise. A second one must not cut the clean-up short."""
     raised = False
 
     def handle(number: int, _frame: FrameType | None) -> None:

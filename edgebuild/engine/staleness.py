@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +36,7 @@ class Staleness:
         self.keeps_files = "1" in map(os.environ.get, ("EDGEBUILD_SAVE_FILES", "SIMA_AFE_SAVED_FILES"))
 
     def reasons(self, step: Step, record: Record | None, pending: Collection[str] = ()) -> Iterator[str]:
-        """Why `step` must run; nothing if it is up to date. Files in `pending` are about to be rebuilt."""
+        """Yields why `step` must run, if it must. Files in `pending` are about to be rebuilt."""
         if step.problem:
             yield f"it will fail: {step.problem}"
             return
@@ -49,47 +49,45 @@ class Staleness:
             yield "its record is damaged"
 
     def _compare(self, step: Step, record: Record, pending: Collection[str]) -> Iterator[str]:
-        digest_of = self._digests.of
-        inputs, declared = record["inputs"], step.inputs.values()
-        count = 0
-        for path in declared:
-            if path in pending:
-                count += path in inputs
-                continue
-            digest = digest_of(path)
-            if path in inputs:
-                count += 1
-                if digest != inputs[path]:
-                    yield f"{path} changed" if digest else f"{path} is gone"
-            elif digest or not step.stage.tolerant:
-                yield f"{path} is a new input"
-        if count < len(inputs):
-            yield from (f"{path} is no longer an input" for path in sorted(inputs.keys() - declared))
+        yield from self._changed_inputs(step, record["inputs"], pending)
         for path, digest in record["discovered"].items():
-            if digest_of(path) != digest:
+            if self._digests.of(path) != digest:
                 yield f"{path} changed"
-
         if record["settings"] != step.settings:
-            before, now = record["settings"], step.settings
-            for key in sorted({*before, *now}):
-                if before.get(key) != now.get(key):
-                    yield f"setting {key} changed"
-
+            yield from _changed_settings(record["settings"], step.settings)
         versions = self.versions.of(step.stage, step.tools)
         if record["versions"] != versions:
-            differing = set(versions.splitlines()) ^ set(record["versions"].splitlines())
-            for name in sorted({line.partition("=")[0] for line in differing}):
-                yield "edgebuild's code changed" if name == "edgebuild" else f"tool {name} changed"
+            yield from _changed_versions(record["versions"], versions)
+        yield from self._changed_outputs(step, record["outputs"])
 
-        outputs = record["outputs"]
-        for name in outputs if step.stage.writes_more else step.outputs:
-            digest = digest_of(f"{step.folder}/{name}")
-            if digest is None or digest != outputs.get(name):
-                yield f"output {name} " + ("was changed" if digest else "is missing")
-        if self.keeps_files and not os.path.isdir(
-            f"{layout.scratch_folder(step.name)}/{layout.INTERMEDIATE}"
-        ):
-            yield "its intermediate files were not kept"
+    def _changed_inputs(
+        self, step: Step, recorded: dict[str, str], pending: Collection[str]
+    ) -> Iterator[str]:
+        declared = step.inputs.values()
+        for path in declared:
+            if path in pending:
+                continue
+            digest = self._digests.of(path)
+            if path not in recorded:
+                if digest or not step.stage.tolerant:
+                    yield f"{path} is a new input"
+            elif digest != recorded[path]:
+                yield f"{path} changed" if digest else f"{path} is gone"
+        for path in sorted(recorded.keys() - declared):
+            yield f"{path} is no longer an input"
+
+    def _changed_outputs(self, step: Step, recorded: dict[str, str]) -> Iterator[str]:
+        names = recorded if step.stage.writes_more else step.outputs
+        for name in names:
+            digest = self._digests.of(f"{step.folder}/{name}")
+            if digest is None:
+                yield f"output {name} is missing"
+            elif digest != recorded.get(name):
+                yield f"output {name} was changed"
+        if self.keeps_files:
+            kept = f"{layout.scratch_folder(step.name)}/{layout.INTERMEDIATE}"
+            if not os.path.isdir(kept):
+                yield "its intermediate files were not kept"
 
     def snapshot(self, step: Step) -> Snapshot:
         taken = Snapshot({}, {}, {}, self.versions.of(step.stage, step.tools), time.time_ns())
@@ -97,7 +95,9 @@ class Staleness:
             status = signature(path)
             digest = self._digests.of(path)
             if digest:
-                taken.inputs[role], taken.digests[path], taken.signatures[path] = path, digest, status
+                taken.inputs[role] = path
+                taken.digests[path] = digest
+                taken.signatures[path] = status
             elif not step.stage.tolerant:
                 raise InputError(f"{path}: missing, or not a file that can be read")
         return taken
@@ -105,7 +105,7 @@ class Staleness:
     def record(
         self, step: Step, before: Snapshot, discovered: list[str], read_since_ns: int | None
     ) -> tuple[Record, list[str]]:
-        """What to remember of a success, and the inputs that did not keep still while it ran."""
+        """Returns what to remember of a success, and the inputs that changed while it ran."""
         inputs = {
             path: digest if signature(path) == before.signatures[path] else _UNSETTLED
             for path, digest in before.digests.items()
@@ -123,3 +123,16 @@ class Staleness:
     def _settled_digest(self, path: str, since_ns: int) -> str | None:
         digest = self._digests.of(path)
         return _UNSETTLED if written_since(path, since_ns) else digest
+
+
+def _changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    for key in sorted({*before, *now}):
+        if before.get(key) != now.get(key):
+            yield f"setting {key} changed"
+
+
+def _changed_versions(before: str, now: str) -> Iterator[str]:
+    """Compares two answers of `Versions.of`."""
+    differing = set(before.splitlines()) ^ set(now.splitlines())
+    for name in sorted({line.partition("=")[0] for line in differing}):
+        yield "edgebuild's code changed" if name == "edgebuild" else f"tool {name} changed"

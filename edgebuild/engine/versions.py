@@ -29,7 +29,7 @@ class Versions:
         self.labels: dict[str, str] = {}  # what each program that was found says of itself
 
     def of(self, stage: Stage, names: tuple[str, ...]) -> str:
-        """One `name=version` line for the code and for each tool."""
+        """Returns one `name=version` line for the code and for each tool."""
         key = (stage.function, names)
         if key not in self._steps:
             lines = [f"edgebuild={self.code(stage)}", f"python={sys.version_info[0]}.{sys.version_info[1]}"]
@@ -37,7 +37,7 @@ class Versions:
         return self._steps[key]
 
     def still_hold(self) -> bool:
-        """Would all that was asked so far get the same answer now? Quick while nothing is written."""
+        """Says whether all answers so far would be the same now. It is quick while nothing is written."""
         watched = [*self._sources, *(path for path in sys.path if path.endswith("-packages"))]
         if self._holds and any(written_since(path, self._since_ns) for path in watched):
             now = Versions(self._digests)

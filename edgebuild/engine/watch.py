@@ -44,7 +44,7 @@ class Watch(ProjectCommand):
 
 
 def _build(words: list[str]) -> None:
-    """In a new process, which reads dodo.py, the cases and the tools afresh."""
+    """Builds in a new process, which reads dodo.py, the cases and the tools afresh."""
     child: Any = subprocess.Popen([sys.executable, "-m", "doit", *words], cwd=get_initial_workdir())
     try:
         child.wait()
@@ -54,7 +54,7 @@ def _build(words: list[str]) -> None:
 
 
 def _files_named_by_cases() -> set[str]:
-    """Inputs may lie outside cases/. A model's folder counts whole, for its external weights."""
+    """Returns the inputs outside cases/. A model's folder counts whole, for its external weights."""
     try:
         steps = make_plan(discover()).steps.values()
     except EdgebuildError:

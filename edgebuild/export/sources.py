@@ -15,12 +15,19 @@ def export(generated: Path, name: str, folder: Path) -> list[Path]:
     files["Makefile"] = (HARNESS / "module.mk").read_text(encoding="ascii")
     files |= {file: render(file, name=name) for file in ("Makefile.include", "CMakeLists.txt")}
     for file in files:
-        if (path := folder / file).exists() and _MARK not in path.read_bytes().partition(b"\n")[0]:
+        path = folder / file
+        if path.exists() and not _is_ours(path):
             raise InputError(f"{path} is not from an earlier export; give the model a folder of its own")
     for header in folder.glob("*.h"):
-        if header.name not in files and _MARK in header.read_bytes().partition(b"\n")[0]:
+        if header.name not in files and _is_ours(header):
             raise InputError(f"{folder} holds the model {header.stem}; give {name} a folder of its own")
     folder.mkdir(parents=True, exist_ok=True)
     for file, text in files.items():
         write_atomically(folder / file, text)
     return [folder / file for file in files]
+
+
+def _is_ours(path: Path) -> bool:
+    """Says whether a file's first line has our mark. Unlike a list of files, that leaves with the content."""
+    with path.open("rb") as file:
+        return _MARK in file.readline()

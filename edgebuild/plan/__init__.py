@@ -69,7 +69,7 @@ def make_plan(found: Discovery) -> Plan:
 
 
 def possible_tasks(case: BrokenCase, selector: str) -> Iterator[str]:
-    """Every name by which `selector` might mean a task of a case whose settings could not be read."""
+    """Yields every name by which `selector` might mean a task of a case that is broken."""
     for stage in (CONVERT, INSPECT, QUANTIZE, REFERENCE, METIS, LAYERS, SCHEDULE):
         yield layout.task_name(stage.name, case.name)
     for stage in (COMPILE, CODEGEN, FIRMWARE, EVALUATE, CHECK, OPERATORS, PROFILE):

@@ -1,8 +1,9 @@
 """The plan behind `edgebuild batch-compile`: one platform, and outputs in a folder of the user's."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from edgebuild.errors import InputError
 from edgebuild.files import read_json
@@ -32,23 +33,11 @@ class Request(NamedTuple):
 def batch_plan() -> Plan:
     request = Request(**read_json(REQUEST))
     config = read_config(request.project)
-    fields = dict(config.platforms[request.platform])
-    if "command" in fields:
-        first = request.compiler or fields["command"][0]
-        # One program takes the place of `python -m module`.
-        skipped = 3 if request.compiler and list(fields["command"][:2]) == ["{python}", "-m"] else 1
-        fields.update(
-            command=[first, *fields["command"][skipped:]], debug=request.debug or fields.get("debug", False)
-        )
-        fields.update({"timeout": request.timeout} if request.timeout else {})
-    elif request.compiler:
-        fields["cc"] = request.compiler
+    fields = _with_options(config.platforms[request.platform], request)
     config = replace(config, platforms={**config.platforms, request.platform: fields})
-    forced = {
-        "platforms": (request.platform,),
-        "boards": (),
-        **({"timeout": request.timeout} if request.timeout else {}),
-    }
+    forced: dict[str, Any] = {"platforms": (request.platform,), "boards": ()}
+    if request.timeout:
+        forced["timeout"] = request.timeout
     found = discover_flat(request.source, config, forced, leave_out=request.output)
     if not found.cases and not found.broken:
         raise InputError(f"{request.source} has no subfolders; give each model one of its own")
@@ -58,11 +47,28 @@ def batch_plan() -> Plan:
     for step in plan.steps.values():
         stage, case, _ = layout.split_task_name(step.name)
         if stage == COMPILE.name:
-            name, folder = (
-                layout.task_name(stage, case, _TARGET),
-                os.path.join(os.pardir, layout.decode(case)),
-            )
+            name = layout.task_name(stage, case, _TARGET)
+            folder = os.path.join(os.pardir, layout.decode(case))
             steps[name] = step._replace(name=name, folder=folder)
         elif stage in (CONVERT.name, INSPECT.name, QUANTIZE.name, REFERENCE.name):
             steps[step.name] = step
     return replace(plan, steps=steps, warns_of_removed=False)
+
+
+def _with_options(platform: Mapping[str, Any], request: Request) -> dict[str, Any]:
+    """Returns a platform's fields as the command's options change them."""
+    fields = dict(platform)
+    if "command" not in fields:
+        if request.compiler:
+            fields["cc"] = request.compiler
+        return fields
+    if request.compiler:
+        command = list(fields["command"])
+        # One program takes the place of `python -m module`.
+        replaced = 3 if command[:2] == ["{python}", "-m"] else 1
+        fields["command"] = [request.compiler, *command[replaced:]]
+    if request.debug:
+        fields["debug"] = True
+    if request.timeout:
+        fields["timeout"] = request.timeout
+    return fields

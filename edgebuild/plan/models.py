@@ -27,8 +27,9 @@ from edgebuild.project.keys.quantizing import DUMP_KEYS
 from edgebuild.step import Stage, Step
 from edgebuild.targets.platforms import OutsideCompiler
 
-_READERS = {False: ("numpy", "onnx"), True: ("numpy", "ai-edge-litert")}  # by "is it TFLite?"
-_RUNTIMES = {False: ("onnxruntime",), True: ("tflite-micro",)}
+_Tools = dict[bool, tuple[str, ...]]  # by "is it TFLite?"
+_READERS: _Tools = {False: ("numpy", "onnx"), True: ("numpy", "ai-edge-litert")}
+_RUNTIMES: _Tools = {False: ("onnxruntime",), True: ("tflite-micro",)}
 _PYTORCH = (".pt2", ".pt", ".pth", ".torchscript")
 _GENERATORS = ("apache-tvm", "apache-tvm-ffi", "jinja2")
 
@@ -51,7 +52,8 @@ class ModelSteps:
         if self._conversion:
             self._model = f"{self._conversion.folder}/{self._conversion.outputs[0]}"
             self._source, self._reading = {"model": self._model}, {}
-        self._original = self._source, self._reading
+        self._original_source = self._source  # before quantisation
+        self._original_reading = self._reading
         self._is_quantized = case.settings.quantize is not False and bool(case.settings.model)
         if self._is_quantized:
             suffix = "tflite" if self._is_tflite else "onnx"
@@ -60,54 +62,63 @@ class ModelSteps:
         self._is_made = self._model != model  # by an earlier task
 
     def is_read(self) -> bool:
-        """An outside compiler may take models that we cannot read."""
+        """Says whether we read the model. An outside compiler may take models that we cannot."""
         given = self._given
         if given.boards or given.profile_on or self._is_made or not given.platforms:
             return bool(given.model)
         return bool(given.model) and not all(map(self._targets.compiler, given.platforms))
 
     def usual(self) -> Iterator[Step]:
-        case, given, reading, source = self._case, self._given, self._reading, self._source
+        """Yields the steps that run without being named."""
+        given = self._given
         outside = {name: compiler for name in given.platforms if (compiler := self._targets.compiler(name))}
-        before = None
-        if self.is_read():
-            first = [self._conversion] if self._conversion else []
-            # The others wait for this one, so that a model that cannot be read gives a single error.
-            before = make_step(
-                INSPECT,
-                case,
-                None,
-                *self._original[::-1],
-                self._readers,
-                ("model.json",),
-                *(x.name for x in first),
-            )
-            yield from (*first, before)
-            if self._is_quantized:
-                yield (before := self._quantize(before.name))
+        reading = self._reading_steps() if self.is_read() else []
+        yield from reading
         for platform, compiler in outside.items():
             if given.model or compiler.model:
                 step = self._outside(platform, compiler)
-                yield step._replace(after=(before.name,)) if before and self._is_made else step
-        if not before:
+                yield step._replace(after=(reading[-1].name,)) if reading and self._is_made else step
+        if not reading:
             return
-        yield make_step(
-            REFERENCE,
-            case,
-            None,
-            {**reading, "data": given.data}
-            if given.data
-            else {**reading, "trials": given.trials, "seed": given.seed},
-            {**source, **self._files(given.data)} if given.data else source,
-            self._readers + _RUNTIMES[self._is_tflite] + ("pillow",) * bool(given.data),
-            ("samples.npz", "probes.npz"),
-            before.name,
-        )
+        # All wait for this one, so that a model that cannot be read gives a single error.
+        before = reading[-1].name
+        yield self._run_reference(before)
         for platform in given.platforms:
             if platform not in outside:
                 yield self._compile(platform)
         for board in given.boards:
-            yield from self._board(board, before.name)
+            yield from self._board(board, before)
+
+    def _reading_steps(self) -> list[Step]:
+        """Returns the steps that convert, read and quantise the model, as far as it needs them."""
+        steps = [self._conversion] if self._conversion else []
+        inspect = make_step(
+            INSPECT,
+            self._case,
+            None,
+            self._original_reading,
+            self._original_source,
+            self._readers,
+            ("model.json",),
+            *[step.name for step in steps],
+        )
+        steps.append(inspect)
+        if self._is_quantized:
+            steps.append(self._quantize(inspect.name))
+        return steps
+
+    def _run_reference(self, before: str) -> Step:
+        given = self._given
+        tools = self._readers + _RUNTIMES[self._is_tflite]
+        if given.data:
+            settings = {**self._reading, "data": given.data}
+            inputs = {**self._source, **self._files(given.data)}
+            tools += ("pillow",)
+        else:
+            settings = {**self._reading, "trials": given.trials, "seed": given.seed}
+            inputs = self._source
+        outputs = ("samples.npz", "probes.npz")
+        return make_step(REFERENCE, self._case, None, settings, inputs, tools, outputs, before)
 
     def _convert(self) -> Step:
         tools, output = ("torch", "onnxscript", "onnx", "onnxruntime"), f"{self._given.name}.onnx"
@@ -124,12 +135,21 @@ class ModelSteps:
         return {f"data {path}": path for path in self._targets.files(source["path"])} if source else {}
 
     def _quantize(self, inspect: str) -> Step:
-        given, (source, reading) = self._given, self._original
+        given = self._given
         wishes: dict[str, Any] = {**defaults_of(DUMP_KEYS), **(given.quantize or {})}
         dump = f"{wishes['prefix']}{given.name}{wishes['postfix']}"
         dumps = () if self._is_tflite else (f"{dump}.yaml", f"{dump}.npz")
-        settings = {**reading, **wishes, "name": given.name, "folder": os.path.dirname(self._model)}
-        inputs = {**source, **self._files(wishes.get("calibration")), **self._files(given.data)}
+        settings = {
+            **self._original_reading,
+            **wishes,
+            "name": given.name,
+            "folder": os.path.dirname(self._model),
+        }
+        inputs = {
+            **self._original_source,
+            **self._files(wishes.get("calibration")),
+            **self._files(given.data),
+        }
         return make_step(
             QUANTIZE,
             self._case,
@@ -142,7 +162,10 @@ class ModelSteps:
         )
 
     def optional(self) -> Iterator[Step]:
-        for board in self._given.boards if self._given.model else ():
+        """Yields the steps that run only when they are named."""
+        if not self._given.model:
+            return
+        for board in self._given.boards:
             target = self._targets.board(board)
             yield make_step(
                 OPERATORS,
@@ -156,11 +179,12 @@ class ModelSteps:
                 device=target.device,
                 measures_host=target.measures_host,
             )
-        for name in dict.fromkeys(("host", *self._given.boards)) if self.is_read() else ():
-            yield self.profile(PROFILE, name)
+        if self.is_read():
+            for name in dict.fromkeys(("host", *self._given.boards)):
+                yield self.profile(PROFILE, name)
 
     def profile(self, stage: Stage, name: str) -> Step:
-        """On `host` it measures the compiled binary, and on a board the firmware."""
+        """Returns the step that measures the compiled binary on `host`, or the firmware on a board."""
         if name == "host":
             machine, tools = self._targets.machine(name)
             settings, device = {**self._reading, "name": self._given.name, "machine": machine}, None
@@ -195,7 +219,11 @@ class ModelSteps:
         }
 
     def _compile(self, platform: str) -> Step:
-        name, (machine, tools) = self._given.name, self._targets.machine(platform)
+        name = self._given.name
+        machine, tools = self._targets.machine(platform)
+        binaries = [f"{name}.h", f"{name}.o"]
+        if "triple" not in machine:
+            binaries.append(f"{name}.so")
         return make_step(
             COMPILE,
             self._case,
@@ -209,15 +237,13 @@ class ModelSteps:
             },
             {**self._source, "probes": f"{self._samples}/probes.npz"},
             self._readers + _GENERATORS + tools,
-            (f"{name}.h", f"{name}.o", *[f"{name}.so"] * ("triple" not in machine), "compile.json"),
+            (*binaries, "compile.json"),
             self._reference,
         )
 
     def _outside(self, platform: str, compiler: OutsideCompiler) -> Step:
-        step, folder = (
-            make_step(OUTSIDE, self._case, platform, {}, {}, (), ("compile.json",)),
-            self._case.folder,
-        )
+        step = make_step(OUTSIDE, self._case, platform, {}, {}, (), ("compile.json",))
+        folder = self._case.folder
         try:
             inputs = {
                 "model": search.find(folder, compiler.model, "model") if compiler.model else self._model
@@ -246,19 +272,16 @@ class ModelSteps:
         )
 
     def _board(self, board: str, before: str) -> Iterator[Step]:
-        case, name, target, generating = (
-            self._case,
-            self._given.name,
-            self._targets.board(board),
-            self._generating(),
-        )
+        case, name = self._case, self._given.name
+        target = self._targets.board(board)
+        generating = self._generating()
         codegen = make_step(
             CODEGEN,
             case,
             board,
             {**generating, **target.build},
             self._source,
-            self._readers + _GENERATORS + target.askers,
+            self._readers + _GENERATORS + target.codegen_tools,
             (f"{name}.h", f"{name}.c", "layers.json", "manifest.json"),
             before,
         )

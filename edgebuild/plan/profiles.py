@@ -29,11 +29,14 @@ class ProfileSteps:
         sources: list[list[str | None]] = [[path, kind] for path, kind in sorted(given.profiles.items())]
         named = {path: name for path in given.metis if (name := metis_names.parse(path))}
         kinds = {*given.profiles.values(), *(name.device_type for name in named.values())}
-        inputs, before = {path: path for path in (*given.profiles, *named)}, []
+        inputs = {path: path for path in (*given.profiles, *named)}
+        before = []
         if given.metis:
             before.append(self._metis(case, sorted(named)))
-        for target in self._targets(case, kinds) if model.is_read() else ():
-            before.append(step := model.profile(CONFIGURED_PROFILE, target))
+        targets = self._targets(case, kinds) if model.is_read() else []
+        for target in targets:
+            step = model.profile(CONFIGURED_PROFILE, target)
+            before.append(step)
             path = f"{step.folder}/profiler_results.yml"
             standing_for = [kind for kind, where in self._fleet.targets.items() if where == target]
             sources += [[path, kind] for kind in standing_for if kind not in kinds] or [[path, None]]
@@ -55,7 +58,7 @@ class ProfileSteps:
             self._schedules.append(self._schedule(case))
 
     def _targets(self, case: Case, kinds: set[str | None]) -> list[str]:
-        """Where to measure. By default for each type that has hosts, unless the case brings its profile."""
+        """Returns where to measure: by default for each type with hosts whose profile the case lacks."""
         if case.settings.profile_on is not None or case.settings.schedule is False:
             return list(case.settings.profile_on or ())
         wanted = self._staffed - kinds
@@ -72,7 +75,8 @@ class ProfileSteps:
         if layers in self._entries:
             inputs["layers"] = self._entries[layers]
             after.append(layers)
-        inputs.update({"hosts": fleet.hosts_file} if fleet.hosts_file else {})
+        if fleet.hosts_file:
+            inputs["hosts"] = fleet.hosts_file
         settings = {
             "options": dict(given.schedule) if isinstance(given.schedule, Mapping) else {},
             "model_name": given.model_name,
@@ -85,7 +89,7 @@ class ProfileSteps:
         return step if self._staffed else step._replace(problem=fleet.problem or _NO_HOSTS)
 
     def of_project(self) -> Iterator[Step]:
-        """Planned even without profiles, so that the last case to go also leaves the merged files."""
+        """Yields the merging steps and schedules; even without profiles, to empty the merged files."""
         fleet = self._fleet
         yield self._merging(MODELS, {}, {})
         settings = {"types": fleet.types, "assumption": fleet.assumption}
@@ -96,7 +100,14 @@ class ProfileSteps:
         yield from self._schedules
 
     def _merging(self, stage: Stage, settings: Mapping[str, Any], more: Mapping[str, str]) -> Step:
-        inputs, output, after = {**self._entries, **more}, f"{stage.name}.yml", tuple(self._entries)
         return Step(
-            stage.name, stage, settings, inputs, ("pyyaml",), layout.BUILD, (output,), after, MERGE_TIMEOUT
+            stage.name,
+            stage,
+            settings,
+            inputs={**self._entries, **more},
+            tools=("pyyaml",),
+            folder=layout.BUILD,
+            outputs=(f"{stage.name}.yml",),
+            after=tuple(self._entries),
+            timeout=MERGE_TIMEOUT,
         )

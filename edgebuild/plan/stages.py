@@ -90,8 +90,21 @@ SCHEDULE = Stage(
 )
 MERGING = (MODELS, DEVICE_TYPES)
 STAGES = (
-    *(CONVERT, INSPECT, QUANTIZE, REFERENCE, COMPILE, CODEGEN, FIRMWARE, EVALUATE, CHECK, OPERATORS),
-    *(PROFILE, METIS, LAYERS, *MERGING, SCHEDULE),
+    CONVERT,
+    INSPECT,
+    QUANTIZE,
+    REFERENCE,
+    COMPILE,
+    CODEGEN,
+    FIRMWARE,
+    EVALUATE,
+    CHECK,
+    OPERATORS,
+    PROFILE,
+    METIS,
+    LAYERS,
+    *MERGING,
+    SCHEDULE,
 )
 
 
@@ -123,6 +136,5 @@ def make_step(
         timeout,
         device,
         hints,
-        None,
-        measures_host,
+        measures_host=measures_host,
     )

@@ -15,23 +15,26 @@ from edgebuild.tools import OTHER_PROGRAM, PROGRAMS
 class BoardTarget(NamedTuple):
     build: dict[str, Any]  # settings
     run: dict[str, Any]
-    askers: tuple[str, ...]  # tools
-    builders: tuple[str, ...]
-    runners: tuple[str, ...]
+    codegen_tools: tuple[str, ...]  # say which core it has
+    builders: tuple[str, ...]  # the tools that link its firmware
+    runners: tuple[str, ...]  # and those that run it
     device: str | None
     measures_host: bool = False
 
 
 def _board_target(config: Config, name: str) -> BoardTarget:
     build, connection = config.board_settings(name)
-    board = board_of(run := {**build, **connection})
-    askers = (riot.TOOL, "make") if board.riot else ()
-    builders = ("jinja2", "pyelftools", *(askers or [board.compiler]))
+    run = {**build, **connection}
+    board = board_of(run)
+    codegen_tools = (riot.TOOL, "make") if board.riot else ()
+    builders = ("jinja2", "pyelftools", *(codegen_tools or [board.compiler]))
     runners = ("numpy", "scipy", "riotctrl", "make", *board.emulator[:1])
     if not board.connection:
-        return BoardTarget(build, run, askers, builders, runners, None, measures_host=not board.clock_hz)
+        return BoardTarget(
+            build, run, codegen_tools, builders, runners, None, measures_host=not board.clock_hz
+        )
     runners += (riot.TOOL,) if board.connection.iotlab is None else ("iotlabcli",)
-    return BoardTarget(build, run, askers, builders, runners, name)
+    return BoardTarget(build, run, codegen_tools, builders, runners, name)
 
 
 class Targets:
@@ -44,14 +47,14 @@ class Targets:
         self.installation = functools.cache(self._installation)
 
     def _machine(self, name: str) -> tuple[dict[str, Any], tuple[str, ...]]:
-        """An LLVM platform's settings and tools."""
+        """Returns an LLVM platform's settings and tools."""
         settings = {
             key: list(value) if isinstance(value, tuple) else value
             for key, value in self.config.platforms[name].items()
         }
         machine = Machine.of(settings)
         compiler = machine.compiler.name if machine.compiler.name in PROGRAMS else OTHER_PROGRAM + machine.cc
-        return settings, (compiler, *[machine.qemu] * bool(machine.triple))
+        return settings, (compiler, machine.qemu) if machine.triple else (compiler,)
 
     def _compiler(self, name: str) -> OutsideCompiler | None:
         fields = self.config.platforms[name]

@@ -76,12 +76,12 @@ class Model:
         return np.frombuffer(memoryview(content), tensor["dtype"]).reshape(tensor["shape"])
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        """The output, or a list of them if there are several."""
+        """Runs the model, and returns its output, or a list of them if there are several."""
         results = self.run(*inputs, **named)
         return results[0] if len(results) == 1 else results
 
     def run(self, /, *inputs: Any, **named: Any) -> list[Array]:
-        """Inputs are given in the model's order or by its names, and the outputs are new arrays."""
+        """Runs the model on inputs given in its order or by its names. The outputs are new arrays."""
         if named or len(inputs) != len(self._sources):
             inputs = self._in_order(inputs, named)
         with self._lock:
@@ -93,8 +93,9 @@ class Model:
 
     def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
         names = [tensor["name"] for tensor in self.inputs]
-        for name in named.keys() - names:
-            raise InputError(f"{self.name} has no input {name!r}; {suggest(name, names)}")
+        for name in named:
+            if name not in names:
+                raise InputError(f"{self.name} has no input {name!r}; {suggest(name, names)}")
         if len(inputs) > len(names) or sorted(named) != sorted(names[len(inputs) :]):
             raise InputError(f"{self.name} takes each of {', '.join(map(repr, names))} once")
         return (*inputs, *(named[name] for name in names[len(inputs) :]))
@@ -102,11 +103,8 @@ class Model:
     def _fill(self, position: int, values: Array) -> None:
         place = self._sources[position]
         is_fitting = values.shape == place.shape or (1, *values.shape) == place.shape
-        if is_fitting and values.dtype != place.dtype:  # only where no value is cut or wraps around
-            kinds = "biuf" if place.dtype.kind == "f" else "biu"
-            is_fitting = values.dtype.kind in kinds and (
-                place.dtype.kind == "f" or np.array_equal(values.astype(place.dtype), values)
-            )
+        if is_fitting and values.dtype != place.dtype:
+            is_fitting = _can_convert(values, place.dtype)
         if not is_fitting:
             raise InputError(
                 f"input {self.inputs[position]['name']!r} of {self.name} must be {place.dtype} "
@@ -115,9 +113,16 @@ class Model:
         place[...] = values
 
     def run_samples(self, inputs: Sequence[Array]) -> list[Array]:
-        """Arrays of samples in and out. Also checks that the model stayed inside its arena."""
+        """Runs arrays of samples, and checks that the model stayed inside its arena."""
         self.reset()
         results = [self.run(*(array[row, ...] for array in inputs)) for row in range(len(inputs[0]))]
         if (self._memory[: self._start] != _GUARD).any() or (self._memory[self._end :] != _GUARD).any():
             raise MismatchError(f"{self.name}_run wrote outside its arena; please report this with the model")
         return [np.stack(column) for column in zip(*results, strict=True)]
+
+
+def _can_convert(values: Array, dtype: np.dtype[Any]) -> bool:
+    """Says whether no value would be cut or wrap around."""
+    if dtype.kind == "f":
+        return values.dtype.kind in "biuf"
+    return values.dtype.kind in "biu" and np.array_equal(values.astype(dtype), values)

@@ -16,14 +16,15 @@ _PLACEHOLDER = re.compile(r"\{(" + "|".join(PLACEHOLDERS) + r")\}")
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
-    """In one pass, so that braces in a file's name stay as they are."""
+    """Replaces placeholders in one pass, so that braces in a file's name stay as they are."""
     return _PLACEHOLDER.sub(lambda match: values[match[1]], text)
 
 
 def run_compiler(words: Sequence[str], env: Mapping[str, str], work: Path) -> str:
     """Returns what it printed. No shell is involved, so each word stays one argument."""
-    is_bare_script = words[0].endswith(".py") and not _starts_itself(words[0])
-    return process.run([*["python3"] * is_bare_script, *words], work, env={**os.environ, **env})
+    if words[0].endswith(".py") and not _starts_itself(words[0]):
+        words = ["python3", *words]
+    return process.run(words, work, env={**os.environ, **env})
 
 
 def _starts_itself(path: str) -> bool:
@@ -46,5 +47,8 @@ def collect(made: Path, expected: Sequence[str], out: Path) -> list[str]:
     targets = {name: f"{name}.original" if name == "compile.json" else name for name in names}
     for name in sorted(names, key=lambda name: not (made / name).is_symlink()):
         (out / name).parent.mkdir(parents=True, exist_ok=True)
-        (shutil.copy if (made / name).is_symlink() else shutil.move)(made / name, out / targets[name])
+        if (made / name).is_symlink():
+            shutil.copy(made / name, out / targets[name])
+        else:
+            shutil.move(made / name, out / targets[name])
     return sorted(targets.values())

@@ -2,7 +2,7 @@
 
 import shutil
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jinja2
@@ -15,6 +15,8 @@ from edgebuild.errors import EdgebuildError
 from edgebuild.platforms.binary import link_library
 from edgebuild.platforms.library import Model
 from edgebuild.targets.platforms import Machine
+
+_DRIVER = Path(__file__).with_name("driver.c.j2")
 
 
 class CannotRunError(EdgebuildError):
@@ -33,21 +35,34 @@ def open_library(
 def run_program(
     graph: Graph, name: str, machine: Machine, folder: Path, work: Path, inputs: Sequence[Array]
 ) -> list[Array]:
-    emulator = machine.emulator
-    lacking = [
-        tool for tool in (machine.compiler, *([] if machine.is_native else [emulator])) if not tool.find()
-    ]
-    if lacking:
-        raise CannotRunError(
-            "; ".join(f"{tool.name} is missing ({tool.install_command})" for tool in lacking)
-        )
-    count, template = len(inputs[0]), Path(__file__).with_name("driver.c.j2").read_text(encoding="ascii")
-    sizes = {"samples": count, "inputs": len(graph.inputs), "outputs": len(graph.outputs)}
-    (work / "model").mkdir()
-    for suffix in "ho":
-        shutil.copy(folder / f"{name}.{suffix}", work / "model")
-    (work / "eb-driver.c").write_text(jinja2.Template(template, trim_blocks=True).render(name=name, **sizes))
+    """Links NAME.o into a program, runs it on arrays of samples, and returns the arrays of its outputs."""
+    _check_tools(machine)
+    count = len(inputs[0])
+    _link_driver(graph, name, machine, folder, work, count)
     (work / "inputs").write_bytes(b"".join(array[row].tobytes() for row in range(count) for array in inputs))
+    if not any(_has_run(command, work) for command in _commands(machine)):
+        raise CannotRunError(
+            f"neither this machine nor {machine.emulator.name} runs all instructions of {machine.cpu}"
+        )
+    fields = [(f"f{index}", tensor.dtype, tensor.shape) for index, tensor in enumerate(graph.outputs)]
+    rows = np.fromfile(work / "outputs", fields)
+    return [rows[field] for field, _, _ in fields]
+
+
+def _check_tools(machine: Machine) -> None:
+    tools = [machine.compiler] if machine.is_native else [machine.compiler, machine.emulator]
+    lacking = [f"{tool.name} is missing ({tool.install_command})" for tool in tools if not tool.find()]
+    if lacking:
+        raise CannotRunError("; ".join(lacking))
+
+
+def _link_driver(graph: Graph, name: str, machine: Machine, folder: Path, work: Path, samples: int) -> None:
+    (work / "model").mkdir()
+    for file in (f"{name}.h", f"{name}.o"):
+        shutil.copy(folder / file, work / "model")
+    template = jinja2.Template(_DRIVER.read_text(encoding="ascii"), trim_blocks=True)
+    source = template.render(name=name, samples=samples, inputs=len(graph.inputs), outputs=len(graph.outputs))
+    (work / "eb-driver.c").write_text(source)
     linking = ["-O2", "eb-driver.c", f"model/{name}.o", "-lm", "-static", "-o", "driver"]
     try:
         process.run([*machine.compiler.command(), *linking], work)
@@ -58,17 +73,13 @@ def run_program(
             ) from None
         raise
 
-    starters: list[list[str]] = [[]] * machine.is_native + (
-        [[*found, "-cpu", machine.emulated_cpu]] if (found := emulator.find()) else []
-    )
-    if not any(_has_run([*starter, "./driver"], work) for starter in starters):
-        raise CannotRunError(
-            f"neither this machine nor {emulator.name} runs all instructions of {machine.cpu}"
-        )
-    rows = np.fromfile(
-        work / "outputs", [(f"f{at}", each.dtype, each.shape) for at, each in enumerate(graph.outputs)]
-    )
-    return [rows[f"f{at}"] for at in range(len(graph.outputs))]
+
+def _commands(machine: Machine) -> Iterator[list[str]]:
+    """Yields the ways to start the driver, the quickest first."""
+    if machine.is_native:
+        yield ["./driver"]
+    if emulator := machine.emulator.find():
+        yield [*emulator, "-cpu", machine.emulated_cpu, "./driver"]
 
 
 def _has_run(command: list[str], work: Path) -> bool:

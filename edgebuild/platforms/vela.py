@@ -21,7 +21,7 @@ def check(model: Path) -> None:
 
 
 def figures(model: Path, printed: str, folder: Path) -> dict[str, Any]:
-    """Vela's estimates. They leave out the operators that fall back to the processor."""
+    """Reads Vela's estimates. They leave out the operators that fall back to the processor."""
     counts = dict(re.findall(r"(?m)^(CPU|NPU) operators = (\d+)", printed))
     if len(counts) != 2:
         raise ToolError(
@@ -31,12 +31,13 @@ def figures(model: Path, printed: str, folder: Path) -> dict[str, Any]:
         name: (kind, reason.strip())
         for kind, name, reason in re.findall(r"operator: ?(\w+), ofm: '(.*)'\s+Reason: (.*)", printed)
     }
-    fallbacks = [
-        dict(zip(("name", "operator", "reason"), (name, *reasons.get(name, (kind, None))), strict=True))
-        for kind, name in re.findall(r"(?m)^ +CPU: (\w+) = (.*?)(?: \((?:in|out)puts .*)?$", printed)
-    ]
+    fallbacks = []
+    for listed_kind, name in re.findall(r"(?m)^ +CPU: (\w+) = (.*?)(?: \((?:in|out)puts .*)?$", printed):
+        kind, reason = reasons.get(name, (listed_kind, None))
+        fallbacks.append({"name": name, "operator": kind, "reason": reason})
     if not int(counts["NPU"]):
-        why = next((f" ({each['operator']}: {each['reason']})" for each in fallbacks if each["reason"]), "")
+        explained = [fallback for fallback in fallbacks if fallback["reason"]]
+        why = f" ({explained[0]['operator']}: {explained[0]['reason']})" if explained else ""
         raise InputError(
             f"{model}: none of its {counts['CPU']} operators reached the NPU{why}; quantise it to int8"
         )

@@ -15,7 +15,8 @@ from edgebuild.units import format_bytes, plural
 
 def run(job: Job) -> None:
     given, model = job.settings, job.inputs["model"]
-    if is_vela := given["kind"] == "vela":
+    is_vela = given["kind"] == "vela"
+    if is_vela:
         vela.check(model)
     job.discovered += _weights_beside(model)
     made, scratch = job.work / "out" / given["folder_name"], job.work / "scratch"
@@ -47,13 +48,15 @@ def run(job: Job) -> None:
         "verification": {"status": "not verified", "reason": "only its own chip can run it", "passed": None},
     }
     write_json(job.out / "compile.json", record)
-    remark = plural(len(files), "file")
-    if is_vela:
-        remark = f"about {facts['cycles']:,} cycles, {format_bytes(facts['memory']['sram'])} of SRAM"
-        remark += f"; not counting {plural(facts['cpu_operators'], 'operator')} on the CPU" * bool(
-            facts["cpu_operators"]
-        )
+    remark = _vela_remark(facts) if is_vela else plural(len(files), "file")
     job.figures.update(reference=None, remark=remark)
+
+
+def _vela_remark(facts: dict[str, Any]) -> str:
+    remark = f"about {facts['cycles']:,} cycles, {format_bytes(facts['memory']['sram'])} of SRAM"
+    if facts["cpu_operators"]:
+        remark += f"; not counting {plural(facts['cpu_operators'], 'operator')} on the CPU"
+    return remark
 
 
 def _weights_beside(model: Path) -> list[str]:

@@ -52,7 +52,7 @@ class Board:
     flash_bytes: int | None = None
     ram_origin: int = 0
     ram_bytes: int | None = None
-    riot: Riot | None = None  # then project/riot.py asks RIOT for the core, the compiler and the sizes
+    riot: Riot | None = None  # then targets/riot.py asks RIOT for the core, the compiler and the sizes
     connection: Connection | None = None  # of a physical board
 
 
@@ -67,7 +67,7 @@ def boards() -> dict[str, Board]:
 
 
 def board_of(settings: Mapping[str, Any]) -> Board:
-    """The board that a step's settings describe."""
+    """Returns the board that a step's settings describe."""
     if "riot" not in settings:
         return boards()[settings["board"]]
     riot = Riot(**settings["riot"])

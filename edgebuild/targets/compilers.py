@@ -21,8 +21,10 @@ class Installation:
 
 
 def locate(compiler: OutsideCompiler, project: str = "") -> Installation:
-    """Relative paths start at `project`, the folder of edgebuild.yml."""
-    words = [*compiler.command, *compiler.arguments, *(compiler.debug_arguments if compiler.debug else ())]
+    """Finds a compiler's files. Relative paths start at `project`, the folder of edgebuild.yml."""
+    words = [*compiler.command, *compiler.arguments]
+    if compiler.debug:
+        words += compiler.debug_arguments
     found = Installation(words, dict(compiler.env), packages=(VELA,) if compiler.kind == "vela" else ())
     for position, word in enumerate(words):
         path = os.path.join(project, word.replace("{project}/", ""))
@@ -31,20 +33,11 @@ def locate(compiler: OutsideCompiler, project: str = "") -> Installation:
     found.files.update((f"input {number}", path) for number, path in enumerate(compiler.inputs))
 
     environment = {**os.environ, **compiler.env}
-    home = environment.get("COMPILER_BIN_DIR") if compiler.kind == "kneron" else None
-    home = home and os.path.join(project, home)
+    home = None  # of Kneron's programs
+    if compiler.kind == "kneron" and environment.get("COMPILER_BIN_DIR"):
+        home = os.path.join(project, environment["COMPILER_BIN_DIR"])
     if "0" not in found.files and words[0] != "{python}":
-        if home and os.path.isfile(script := os.path.join(home, words[0])):
-            found.files["0"] = script
-        elif program := shutil.which(words[0], path=environment.get("PATH")):
-            found.files["0"] = program
-        elif compiler.kind == "kneron" and "/" not in words[0]:
-            raise ToolError(
-                f"{words[0]} is neither in COMPILER_BIN_DIR nor on PATH; set the first to its folder in "
-                "Kneron's toolchain"
-            )
-        else:
-            raise ToolError(f"the compiler {words[0]} was not found; install it, or correct its path")
+        found.files["0"] = _find_program(words[0], compiler.kind, home, environment.get("PATH"))
     if compiler.kind == "kneron":
         home = os.path.abspath(home or os.path.dirname(found.files.get("0", "")))
         binary = os.path.abspath(os.path.join(project, environment.get("COMPILER_BIN") or f"{home}/compile"))
@@ -55,6 +48,22 @@ def locate(compiler: OutsideCompiler, project: str = "") -> Installation:
     return found
 
 
+def _find_program(name: str, kind: str, home: str | None, search_path: str | None) -> str:
+    if home and os.path.isfile(script := os.path.join(home, name)):
+        return script
+    if program := shutil.which(name, path=search_path):
+        return program
+    if kind == "kneron" and "/" not in name:
+        raise ToolError(
+            f"{name} is neither in COMPILER_BIN_DIR nor on PATH; set the first to its folder in "
+            "Kneron's toolchain"
+        )
+    raise ToolError(f"the compiler {name} was not found; install it, or correct its path")
+
+
 def _placed(path: str, project: str) -> str:
-    """A step says nothing of where its project lies, so that another clone has the same step."""
-    return f"{{project}}/{name}".removesuffix("/.") if not project and (name := inside(path)) else path
+    """Writes a path in the project with {project}, so that another clone has the same step."""
+    name = inside(path)
+    if project or not name:
+        return path
+    return f"{{project}}/{name}".removesuffix("/.")

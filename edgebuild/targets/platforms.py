@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import os
 import platform
@@ -66,30 +67,29 @@ class OutsideCompiler:
 
 
 def host_architecture() -> str:
-    return {"arm64": "aarch64", "amd64": "x86_64"}.get(name := platform.machine().lower(), name)
+    name = platform.machine().lower()
+    return {"arm64": "aarch64", "amd64": "x86_64"}.get(name, name)
 
 
 @functools.cache
 def _host_cpus() -> list[str]:
-    """Those whose code runs here, the best last. By the system's word, since a virtual machine hides some."""
+    """Returns the processors whose code runs here, the best last. A virtual machine may hide some."""
     if host_architecture() != "x86_64":
         return [_BASELINES.get(host_architecture(), "generic")]
     flags: set[str] = set()
     with contextlib.suppress(OSError), open("/proc/cpuinfo", encoding="ascii", errors="replace") as file:
         flags.update(next((line for line in file if line.startswith("flags")), "").split())
-    names = list(_X86_LEVELS)
-    lacking = [not flags.issuperset(needed.split()) for needed in _X86_LEVELS.values()]
-    return names[: lacking.index(True)] if any(lacking) else names
+    return list(itertools.takewhile(lambda level: flags.issuperset(_X86_LEVELS[level].split()), _X86_LEVELS))
 
 
 def host_can_run(architecture: str, cpu: str) -> bool:
-    """A processor that the user named is taken on trust."""
+    """Says whether code for a processor runs here. One that the user named is taken on trust."""
     return architecture == host_architecture() and (cpu not in _X86_LEVELS or cpu in _host_cpus())
 
 
 @functools.cache
 def built_in() -> dict[str, dict[str, Any]]:
-    """The fields of a Machine, or with `command` those of an OutsideCompiler, by name."""
+    """Returns the fields of each Machine, or with `command` those of an OutsideCompiler, by name."""
     with open(os.path.join(os.path.dirname(__file__), "platforms.toml"), "rb") as file:
         declared = tomllib.load(file)
     found: dict[str, dict[str, Any]] = {

@@ -62,14 +62,16 @@ def _required_checkout(board: str) -> str:
 
 
 def board_names() -> Mapping[str, str]:
-    """RIOT's spelling of each of its boards, by the name in lower case. Empty without a checkout."""
+    """Returns RIOT's spelling of its boards, by the name in lower case; none without a checkout."""
     return _board_names(checkout(), os.environ.get("EXTERNAL_BOARD_DIRS", ""))
 
 
 @functools.cache
 def _board_names(base: str | None, external: str) -> dict[str, str]:
+    if not base:
+        return {}
     names: list[str] = []
-    for folder in (f"{base}/boards", *external.split()) if base else ():
+    for folder in (f"{base}/boards", *external.split()):
         with contextlib.suppress(OSError):
             names += (entry.name for entry in os.scandir(folder) if entry.is_dir() and entry.name != "common")
     with contextlib.suppress(OSError), open(f"{base}/makefiles/board_alias.inc.mk", encoding="utf-8") as file:
@@ -78,7 +80,7 @@ def _board_names(base: str | None, external: str) -> dict[str, str]:
 
 
 def surroundings() -> list[str | None]:
-    """What decides which files a build reads, and so cannot be discovered by one."""
+    """Returns what decides which files a build reads, and so cannot be discovered by one."""
     compilers: list[str] = []
     for folder in os.get_exec_path():
         with contextlib.suppress(OSError):
@@ -87,7 +89,7 @@ def surroundings() -> list[str | None]:
 
 
 def temporary_root() -> str:
-    """Where applications are put together, since RIOT refuses a path with spaces."""
+    """Returns where to put applications together, since RIOT refuses a path with spaces."""
     root = os.path.realpath(tempfile.gettempdir())
     return root if _PLAIN_PATH.fullmatch(root) else os.path.realpath("/tmp")
 
@@ -133,7 +135,7 @@ def _empty_application() -> Iterator[str]:
 
 
 def describe(board: Board) -> tuple[Board, list[str]]:
-    """The board with its core, compiler and sizes, and the makefiles that RIOT read to say so."""
+    """Returns the board with its core, compiler and sizes, and the makefiles that RIOT read."""
     if not board.riot:
         return board, []
     names = ["CPU_CORE", "CPU_ARCH", "FEATURES_PROVIDED", "CC", "RAM_LEN", "ROM_LEN", "RIOT_EMULATOR"]

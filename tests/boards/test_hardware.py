@@ -123,16 +123,16 @@ def test_a_lasting_fault_is_reported(project, bench, fault, message):
 def test_one_job_at_a_time_on_a_device_also_across_projects(project, bench, riot, tmp_path):
     other = Project(tmp_path / "other")
     other.env["RIOTBASE"] = str(riot)
-    for seed, each in enumerate((project, other)):
-        attach(each, bench, "retries: 0")
+    for seed, clone in enumerate((project, other)):
+        attach(clone, bench, "retries: 0")
         for number, case in enumerate("ab"):
-            each.add_model(
+            clone.add_model(
                 case, "boards: [bench]\nplatforms: []\ntrials: 20", small_tflite(2 * seed + number)
             )
-        each.doit()
-    running = [(each, each.start("-n", "2", "hardware=yes")) for each in (project, other)]
-    for each, process in running:
-        assert each.finish(process, 0).built == {TASK, "evaluate:b@bench"}
+        clone.doit()
+    running = [(clone, clone.start("-n", "2", "hardware=yes")) for clone in (project, other)]
+    for clone, process in running:
+        assert clone.finish(process, 0).built == {TASK, "evaluate:b@bench"}
     assert bench.commands == ["flash", "reset"] * 4
 
 

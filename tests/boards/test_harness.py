@@ -1,10 +1,13 @@
 """The firmware's measurements and error reports, on hand-written "models" whose figures are known."""
 
 import re
+import shutil
 import subprocess
 import time
 import zlib
+from pathlib import Path
 
+import jinja2
 import pytest
 
 from edgebuild.boards.devices import connect
@@ -16,17 +19,7 @@ from edgebuild.targets.boards import boards
 from tests.support.toolchain import installed_board, link
 
 EMULATED = [name for name, board in boards().items() if board.emulator]
-HEADER = """
-#define MODEL_ARENA_BYTES 1008
-#define MODEL_CONSTANT_BYTES 0
-#define MODEL_INPUT_COUNT 1
-#define MODEL_OUTPUT_COUNT 1
-#define MODEL_INPUT_0_BYTES 1000
-#define MODEL_OUTPUT_0_BYTES 1000
-void *model_input_0(void *arena);
-const void *model_output_0(const void *arena);
-int model_run(void *arena);
-"""
+BY_HAND = Path(__file__).with_name("by_hand")
 # 2n + 5 instructions, where n is the input's first word, and one store 200 bytes down the stack.
 THUMB_LOOP = (
     r".syntax unified\n ldr r0, [r0]\n sub sp, #200\n str r0, [sp]\n add sp, #200\n"
@@ -39,13 +32,9 @@ RISCV_LOOP = (
 
 
 def firmware(folder, board, body, attributes=""):
-    (folder / "model.h").write_text(HEADER)
-    (folder / "model.c").write_text(
-        '#include "model.h"\n'
-        "void *model_input_0(void *arena) { return arena; }\n"
-        "const void *model_output_0(const void *arena) { return arena; }\n"
-        f"{attributes} int model_run(__attribute__((unused)) void *arena) {{ {body} }}\n"
-    )
+    shutil.copy(BY_HAND / "model.h", folder)
+    template = jinja2.Template((BY_HAND / "model.c.j2").read_text())
+    (folder / "model.c").write_text(template.render(body=body, attributes=attributes))
     return link(board, folder)
 
 
@@ -84,7 +73,7 @@ def test_instructions_are_exact_past_the_counters_wrap(tmp_path, name):
 @pytest.mark.parametrize("name", boards())
 def test_every_byte_crosses_the_line_and_a_fault_is_reported(tmp_path, name):
     board, content = installed_board(name), bytes(range(250)) * 4
-    folder = firmware(tmp_path, board, "if (*(char *)arena) __builtin_trap(); return 0;")
+    folder = firmware(tmp_path, board, "if (*(char *)arena) { __builtin_trap(); } return 0;")
     with connect(board, folder) as device:
         device.write_inputs([content])
         device.run(0, 30)

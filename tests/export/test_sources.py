@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -11,21 +12,12 @@ def test_an_export_builds_with_cmake(project):
     assert "name one of them with --board" in project.edgebuild("export", "audio/kws", "app/kws", status=1)
     assert "did you mean 'audio/kws'" in project.edgebuild("export", "audio/kw", "app/kws", status=1)
     words = ("export", "cases/audio/kws/", "--board", "qemu-m4")
-    project.write("app/CMakeLists.txt", CMAKE)
+    shutil.copytree(Path(__file__).with_name("app"), project / "app")
     assert "is not from an earlier export" in project.edgebuild(*words, "app", status=1)
     for _ in range(2):
         project.edgebuild(*words, "app/kws")
     if not shutil.which("cmake"):
         pytest.skip("cmake is not installed")
-    project.write("app/main.c", '#include "kws.h"\nint main(void) { return kws_run(0) == -1 ? 42 : 1; }\n')
     for command in (["cmake", "-S", "app", "-B", "out"], ["cmake", "--build", "out"]):
         subprocess.run(command, cwd=project.folder, check=True)
     assert subprocess.run([project / "out/app"]).returncode == 42
-
-
-CMAKE = """cmake_minimum_required(VERSION 3.13)
-project(app C)
-add_subdirectory(kws)
-add_executable(app main.c)
-target_link_libraries(app PRIVATE edgebuild::kws)
-"""

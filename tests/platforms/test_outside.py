@@ -198,7 +198,7 @@ def test_vela_gives_the_recorded_figures(project, shared):
         assert record["memory"]["sram"] == pytest.approx(float(row["sram_memory_used"]) * 1024, **near)
         assert (record["cpu_operators"], record["cpu_fallback"]) == (0, [])
     fallbacks = project.json("out/mnist_0.983_quantized/compile.json")["cpu_fallback"]
-    assert [each["operator"] for each in fallbacks] == ["QUANTIZE", "DEQUANTIZE"]
+    assert [fallback["operator"] for fallback in fallbacks] == ["QUANTIZE", "DEQUANTIZE"]
 
 
 def test_vela_in_a_project(project):

@@ -41,12 +41,12 @@ def test_arm64_is_verified_under_qemu_and_says_so_when_it_is_not(project):
         with open(project / f"build/compile/{case}/pi/{case}.o", "rb") as file:
             image = ELFFile(file)
             symbols = [
-                each
-                for each in image.get_section_by_name(".symtab").iter_symbols()
-                if each["st_info"]["bind"] == "STB_GLOBAL"
+                symbol
+                for symbol in image.get_section_by_name(".symtab").iter_symbols()
+                if symbol["st_info"]["bind"] == "STB_GLOBAL"
             ]
         assert image["e_machine"] == "EM_AARCH64"
-        assert {each.name for each in symbols} - {"expf", "memcpy", "memset"} == {
+        assert {symbol.name for symbol in symbols} - {"expf", "memcpy", "memset"} == {
             f"{case}_{function}" for function in ("run", "input_0", "output_0")
         }
 

@@ -34,7 +34,9 @@ _ENDED = ("Terminated", "Stopped", "Error", "Finishing")
 class _NodeController(Controller):
     def __init__(self, board: Board, folder: str, client: Client, held: tuple[int, str], image: Path) -> None:
         super().__init__(board, folder)
-        self._client, (self._experiment, self._node), self._image = client, held, image
+        self._client = client
+        self._experiment, self._node = held
+        self._image = image
 
     def make_run(self, targets: tuple[str, ...], **_: Any) -> str:
         (command,) = targets  # `flash` and `reset` are iotlabcli's words too
@@ -122,7 +124,8 @@ def _await_node(client: Client, experiment: int, seconds: float) -> str:
                 f"IoT-LAB experiment {experiment} was still {state} after {seconds:g} s, and is given up; "
                 "try another `site`, or a longer `wait`"
             )
-        time.sleep(min(pause := min(2 * pause, 5), max(deadline - time.monotonic(), 0)))
+        pause = min(2 * pause, 5)
+        time.sleep(min(pause, max(deadline - time.monotonic(), 0)))
     deployed = client.get_experiment_info(experiment, "deployment").get("0")
     if not deployed or not re.fullmatch(r"[a-z0-9][a-z0-9.-]*", deployed[0]):
         raise ToolError(f"IoT-LAB deployed no node for experiment {experiment}; try again")

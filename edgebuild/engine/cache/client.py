@@ -20,7 +20,7 @@ from typing import Any
 from edgebuild.engine import outputs, portable
 from edgebuild.engine.build import Build
 from edgebuild.engine.cache import entry, stores
-from edgebuild.engine.cache.lane import Lane
+from edgebuild.engine.cache.threads import StoreThreads
 from edgebuild.engine.inbox import Inbox
 from edgebuild.engine.staleness import Record
 from edgebuild.engine.work import Work
@@ -40,8 +40,9 @@ def _hash(*facts: object) -> str:
 class Cache:
     def __init__(self, settings: CacheSettings, build: Build, inbox: Inbox) -> None:
         self._settings, self._build, self._inbox = settings, build, inbox
-        self._threads = 16 if is_url(settings.location) else 2
-        self._reading, self._writing = (Lane(self._threads, settings.timeout) for _ in range(2))
+        self._thread_count = 16 if is_url(settings.location) else 2
+        self._reading = StoreThreads(self._thread_count, settings.timeout)
+        self._writing = StoreThreads(self._thread_count, settings.timeout)
         self._waiting: dict[Work, Done] = {}
         self._opening = threading.Lock()
         self._store: stores.Store | None = None
@@ -52,10 +53,10 @@ class Cache:
 
     @property
     def is_busy(self) -> bool:
-        return len(self._waiting) >= 2 * self._threads
+        return len(self._waiting) >= 2 * self._thread_count
 
     def _key(self, work: Work) -> str:
-        """All that `Staleness` compares, less the outputs and the discovered files."""
+        """Hashes all that `Staleness` compares, less the outputs and the discovered files."""
         step, before, toolbox = work.step, work.before, self._build.toolbox
         return _hash(
             step.name,
@@ -82,16 +83,18 @@ class Cache:
 
     def _give_up(self, trouble: str, also_reading: bool) -> None:
         self._may_write = False
-        self._may_read &= not also_reading
-        use = "cannot be used ({}); built without it" if also_reading else "cannot be written to ({})"
-        self._trouble = self._trouble or f"the cache {self._settings.shown} {use.format(trouble)}"
+        consequence = f"cannot be written to ({trouble})"
+        if also_reading:
+            self._may_read = False
+            consequence = f"cannot be used ({trouble}); built without it"
+        self._trouble = self._trouble or f"the cache {self._settings.shown} {consequence}"
 
     def close(self) -> list[str]:
         self._may_read = self._may_write = False
         warnings = [self._trouble] if self._trouble else []
         if damaged := list(self._damaged.items()):
             name, fault = damaged[0]
-            more = f", and {len(damaged) - 1} more cannot be used either" * (len(damaged) > 1)
+            more = f", and {len(damaged) - 1} more cannot be used either" if len(damaged) > 1 else ""
             warnings.append(
                 f"the cache {self._settings.shown} is damaged: the entry of {name} {fault}{more}; "
                 "built without those"
@@ -101,7 +104,7 @@ class Cache:
     # Restoring.
 
     def look_up(self, work: Work, done: Done) -> None:
-        """`done` gets an answer if the outputs are now where a worker would have left them."""
+        """Starts a look-up. `done` gets an answer if the outputs now lie where a worker leaves them."""
         if self._may_read:
             self._waiting[work] = done
             self._reading.add(functools.partial(self._look_up, work, self._key(work)))
@@ -131,36 +134,45 @@ class Cache:
         self._inbox.post(self._hand_over, work, answer, folder)
 
     def _restore(self, step: Step, key: str, folder: str) -> Answer | None:
-        since, facts = time.time_ns(), self._fetch(step, key, folder, self._reading)
+        since = time.time_ns()
+        facts = self._fetch(step, key, folder, self._reading)
         discovered: list[str] = []
         if facts and not facts["files"]:
-            lists, facts = _lists(facts), None
-            for places in lists:
-                discovered = [path for place in places if (path := self._build.toolbox.path(place))]
-                digests = list(map(self._build.digests.of, discovered))
-                if len(digests) == len(places) and all(digests):
-                    facts = self._fetch(step, _hash(key, places, digests), folder, self._reading)
-                if facts:
-                    break
+            facts, discovered = self._fetch_by_lists(step, key, folder, _lists(facts))
         if not facts:
             return None
         warnings, figures = facts.get("warnings"), facts.get("figures")
-        is_text = isinstance(warnings, list) and all(isinstance(each, str) for each in warnings)
+        is_text = isinstance(warnings, list) and all(isinstance(warning, str) for warning in warnings)
         if not (facts["files"] and is_text and isinstance(figures, dict)):
             raise entry.DamagedError("is not in this format")
-        return Answer(None, discovered, facts["warnings"], figures, since)
+        return Answer(discovered=discovered, warnings=facts["warnings"], figures=figures, read_since_ns=since)
 
-    def _fetch(self, step: Step, key: str, folder: str, lane: Lane) -> dict[str, Any] | None:
-        store, name, file = self._open(), stores.name_for(step.stage.name, key), f"{folder}/entry"
+    def _fetch_by_lists(
+        self, step: Step, key: str, folder: str, lists: list[Sequence[Sequence[str]]]
+    ) -> tuple[dict[str, Any] | None, list[str]]:
+        """Fetches the first result whose discovered files are the same here, and returns their paths too."""
+        for places in lists:
+            paths = [path for place in places if (path := self._build.toolbox.path(place))]
+            digests = [self._build.digests.of(path) for path in paths]
+            if len(paths) < len(places) or not all(digests):
+                continue
+            if facts := self._fetch(step, _hash(key, places, digests), folder, self._reading):
+                return facts, paths
+        return None, []
+
+    def _fetch(self, step: Step, key: str, folder: str, threads: StoreThreads) -> dict[str, Any] | None:
+        store = self._open()
+        name = stores.name_for(step.stage.name, key)
+        file = f"{folder}/entry"
         try:
-            store.get(name, file, lane.tick)
+            store.get(name, file, threads.tick)
         except FileNotFoundError:
             return None
 
         def is_expected(names: set[str]) -> bool:
             return names.issuperset(step.outputs) if step.stage.writes_more else names == set(step.outputs)
 
-        facts = entry.unpack(file, key, f"{folder}/out", is_expected, lane.tick)
+        facts = entry.unpack(file, key, f"{folder}/out", is_expected, threads.tick)
         if self._may_write:
             store.touch(name)
         return facts
@@ -229,16 +241,16 @@ class Cache:
             self._put(step, key, {"lists": [places, *lists][:MAX_LISTS]}, {}, folder)
 
     def _put(self, step: Step, key: str, facts: dict[str, Any], files: dict[str, str], folder: str) -> None:
-        entry.pack(file := f"{folder}/packed", key, facts, step.folder, files, self._writing.tick)
+        file = f"{folder}/packed"
+        entry.pack(file, key, facts, step.folder, files, self._writing.tick)
         self._open().put(stores.name_for(step.stage.name, key), file, self._writing.tick)
 
 
 def _lists(facts: dict[str, Any]) -> list[Sequence[Sequence[str]]]:
     try:
         lists = [[[anchor, rest] for anchor, rest in places] for places in facts.get("lists", [])]
-        if all(
-            isinstance(word, str) and "\0" not in word for each in lists for place in each for word in place
-        ):
+        words = [word for places in lists for place in places for word in place]
+        if all(isinstance(word, str) and "\0" not in word for word in words):
             return list(lists[:MAX_LISTS])
     except (TypeError, ValueError):
         pass

@@ -36,7 +36,7 @@ def _seal(key: str, file: IO[bytes], tick: Tick) -> bytes:
 def pack(
     target: str, key: str, facts: Mapping[str, Any], folder: str, digests: Mapping[str, str], tick: Tick
 ) -> None:
-    """`digests` are those of the files in `folder`, by name."""
+    """Writes an entry to `target`. `digests` are those of the files in `folder`, by name."""
     files = [[name, is_executable(f"{folder}/{name}")] for name in digests]
     with open(target, "w+b") as file:
         file.write(bytes(_SEAL_BYTES))

@@ -1,6 +1,7 @@
 """Where the cache's entries lie: in a folder, or behind a URL."""
 
 import contextlib
+import datetime
 import os
 import re
 import time
@@ -50,11 +51,11 @@ def describe(error: BaseException, settings: CacheSettings) -> str:
 class Store(ABC):
     @abstractmethod
     def get(self, name: str, target: str, tick: Tick) -> None:
-        """Raises FileNotFoundError if there is no such entry."""
+        """Copies an entry to `target`, or raises FileNotFoundError if there is none."""
 
     @abstractmethod
     def put(self, name: str, source: str, tick: Tick) -> None:
-        """Readers see the old entry or the new one, however many write at once."""
+        """Writes an entry. Readers see the old one or the new one, however many write at once."""
 
     @abstractmethod
     def remove(self, names: Sequence[str]) -> None: ...
@@ -67,7 +68,7 @@ class Store(ABC):
         return
 
     def items(self) -> list[Item]:
-        """What edgebuild wrote, and nothing else that lies there."""
+        """Lists what edgebuild wrote, and nothing else that lies there."""
         return [
             Item(name, match[1], size, used, bool(match[2]))
             for name, size, used in self._files()
@@ -87,7 +88,8 @@ class Folder(Store):
         copy_file(f"{self._top}/{name}", target, tick=tick)
 
     def put(self, name: str, source: str, tick: Tick) -> None:
-        partial = _partial(path := f"{self._top}/{name}")
+        path = f"{self._top}/{name}"
+        partial = _partial(path)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         try:
             copy_file(source, partial, tick=tick)
@@ -109,7 +111,8 @@ class Folder(Store):
         for parent, _, names in os.walk(self._top, onerror=_unless_missing):
             for name in names:
                 with contextlib.suppress(FileNotFoundError):
-                    status = os.lstat(path := f"{parent}/{name}")
+                    path = f"{parent}/{name}"
+                    status = os.lstat(path)
                     yield path[len(self._top) + 1 :], status.st_size, status.st_mtime
 
 
@@ -135,7 +138,8 @@ class Remote(Store):
             self._system.put_file(source, path, callback=_callback(tick))
             return
         self._system.makedirs(path.rpartition("/")[0], exist_ok=True)
-        self._system.put_file(source, partial := _partial(path), callback=_callback(tick))
+        partial = _partial(path)
+        self._system.put_file(source, partial, callback=_callback(tick))
         self._system.mv(partial, path)
 
     def remove(self, names: Sequence[str]) -> None:
@@ -147,12 +151,14 @@ class Remote(Store):
             yield path.rpartition(f"{TOP}/")[2], facts["size"], self._written(path, facts)
 
     def _written(self, path: str, facts: dict[str, Any]) -> float:
-        """Each file system has a word and a type of its own for it."""
+        """Returns when a file was written, for which each file system has its own word and type."""
         when = next((facts[key] for key in ("LastModified", "mtime", "last_modified") if key in facts), None)
         if isinstance(when, int | float):
             return when
+        if isinstance(when, datetime.datetime):
+            return when.timestamp()
         try:
-            return (when if hasattr(when, "timestamp") else self._system.modified(path)).timestamp()  # type: ignore[union-attr]
+            return self._system.modified(path).timestamp()
         except NotImplementedError:
             return time.time()
 

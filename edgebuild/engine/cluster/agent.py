@@ -85,7 +85,7 @@ class _Agent:
             prefix="step-", dir=self._folder, ignore_cleanup_errors=True
         ) as folder:
             sandbox, order = Sandbox(folder, request["files"]), Order(**request["order"])
-            if lacking := sandbox.furnish(self.blobs):
+            if lacking := sandbox.copy_inputs(self.blobs):
                 return {"lacking": lacking}
             with self._process() as process:
                 process.submit(None, sandbox.adapt(order), request["timeout"])
@@ -101,9 +101,9 @@ class _Agent:
         answer.discovered[:] = filter(sandbox.is_inside, answer.discovered)
         places = self._toolbox.places(installed, tools) if installed else []
         return {
-            "answer": sandbox.at_home(answer),
+            "answer": sandbox.as_in_project(answer),
             "installed": list(zip(places, map(self._digests.of, installed), strict=True)),
-            "files": sandbox.harvest(order, self.blobs, with_outputs=not answer.error),
+            "files": sandbox.take_results(order, self.blobs, with_outputs=not answer.error),
         }
 
 
@@ -154,7 +154,7 @@ def run(text: str) -> str:
     agent, key = _agent(worker), worker.get_current_task()
 
     def is_wanted() -> bool:
-        """Dask cannot stop a task, but marks it when its client has let go of it or has died."""
+        """Says whether the client still waits. Dask cannot stop a task, but marks it."""
         task = worker.state.tasks.get(key)
         return bool(task and task.state != "cancelled" and not worker.status.name.startswith("clos"))
 

@@ -61,7 +61,7 @@ class Blobs:
         return f"{self._folder}/{digest}"
 
     def has(self, digest: str) -> bool:
-        """Also marks it as used."""
+        """Says whether a file is here, and marks it as used."""
         try:
             os.utime(self.path(digest))
         except FileNotFoundError:
@@ -70,12 +70,13 @@ class Blobs:
 
     def take(self, path: str) -> str:
         """Moves a file in, and returns its digest."""
-        shutil.move(path, self.path(digest := content_digest(path)))
-        self.has(digest)
+        digest = content_digest(path)
+        shutil.move(path, self.path(digest))
+        os.utime(self.path(digest))  # marks it as used
         return digest
 
     def accept(self, spans: Sequence[Span], data: bytes, sender: str) -> None:
-        """Each sender sends one file's parts in order. The file appears with the last."""
+        """Stores parts of files, which a sender sends in order. A file appears with its last part."""
         rest = memoryview(data)
         for digest, size, offset, length in spans:
             partial = f"{self.path(digest)}.{sender}"
@@ -89,7 +90,7 @@ class Blobs:
                 os.replace(partial, self.path(digest))
 
     def copy(self, digest: str, target: str, executable: bool) -> bool:
-        """False if it is not here, or no longer whole. Never a link: a tool may write to its input."""
+        """Copies a file out, and says whether it was here and whole. A tool might write through a link."""
         if not self.has(digest):
             return False
         found = hashlib.sha256()
@@ -97,7 +98,8 @@ class Blobs:
             for chunk in chunks(source):
                 found.update(chunk)
                 file.write(chunk)
-        if not (is_whole := found.hexdigest().startswith(digest)):
+        is_whole = found.hexdigest().startswith(digest)
+        if not is_whole:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self.path(digest))
         return is_whole

@@ -15,8 +15,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from edgebuild.engine import outputs, portable
 from edgebuild.engine.build import Build
 from edgebuild.engine.cluster.blobs import Blobs
-from edgebuild.engine.cluster.luggage import HomeboundError, Luggage, unpack
-from edgebuild.engine.cluster.roster import DroppedError, Member, Need, Roster, WorkerError
+from edgebuild.engine.cluster.remote_workers import (
+    DroppedError,
+    Need,
+    RemoteWorker,
+    RemoteWorkers,
+    WorkerError,
+)
+from edgebuild.engine.cluster.step_files import LocalOnlyError, StepFiles, unpack
 from edgebuild.engine.inbox import Inbox
 from edgebuild.engine.work import Work
 from edgebuild.engine.workers.worker import Answer
@@ -44,8 +50,8 @@ class Cluster:
         self._settings, self._build, self._inbox, self._listener = settings, build, inbox, listener
         self._name = f"the cluster {settings.address}"
         self._needs = sorted({need for step in build.plan.steps.values() for need in portable.needs_of(step)})
-        self._roster = Roster(self._name, settings.wait)
-        self._luggage = Luggage(build.digests)
+        self._workers = RemoteWorkers(self._name, settings.wait)
+        self._files = StepFiles(build.digests)
         self._received = Blobs(outputs.new_staging_folder())
         self._link: Link | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -59,10 +65,10 @@ class Cluster:
         self._loop.call_soon_threadsafe(self._spawn, self._see_through(work, need))
 
     def stop_starting(self) -> None:
-        self._loop.call_soon_threadsafe(self._roster.close, DroppedError())
+        self._loop.call_soon_threadsafe(self._workers.close, DroppedError())
 
     def close(self) -> None:
-        """Workers end the steps that nobody waits for any longer."""
+        """Leaves the cluster. Its workers end the steps that nobody waits for any longer."""
         with contextlib.suppress(Exception):  # the scheduler may be gone
             asyncio.run_coroutine_threadsafe(self._close(), self._loop).result(_CLOSING_SECONDS)
 
@@ -74,52 +80,53 @@ class Cluster:
             await self._link.close()
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := self._loop.create_task(coroutine))
+        task = self._loop.create_task(coroutine)
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     async def _watch(self) -> None:
         """Follows the workers as they come and go, for as long as the scheduler answers."""
         if not importlib.util.find_spec("distributed"):
             advice = "needs the extra `cluster`: pip install 'path/to/edgebuild[cluster]'"
-            self._roster.close(EdgebuildError(f"{self._name} {advice}"))
+            self._workers.close(EdgebuildError(f"{self._name} {advice}"))
             return
         try:
             from edgebuild.engine.cluster.link import Link
 
             self._link = await Link.open(self._settings.address, self._settings.wait)
-            self._roster.open()
+            self._workers.open()
             while True:
-                self._muster(await self._link.threads())
-                self._roster.review()
+                self._update_workers(await self._link.threads())
+                self._workers.review()
                 await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
         except (Exception, asyncio.CancelledError) as error:  # Dask, Tornado and ssl each have their own
             cause = first_line(error.__cause__ or error).rpartition(">: ")[2]  # less the repr of a connection
-            self._roster.close(
+            self._workers.close(
                 EdgebuildError(
                     f"{self._name} {'was lost' if self._link else 'cannot be reached'} "
                     f"({cause}); start its scheduler, or use cluster=off"
                 )
             )
-            self._muster({})
+            self._update_workers({})
 
-    def _muster(self, threads: dict[str, int]) -> None:
-        members = self._roster.members
-        for address in members.keys() - threads:
-            self._roster.remove(members[address])
-        for address in threads.keys() - members:
-            members[address] = Member(address, threads[address], name=address)
-            self._spawn(self._admit(members[address]))
+    def _update_workers(self, threads: dict[str, int]) -> None:
+        workers = self._workers.by_address
+        for address in workers.keys() - threads:
+            self._workers.remove(workers[address])
+        for address in threads.keys() - workers:
+            workers[address] = RemoteWorker(address, threads[address], name=address)
+            self._spawn(self._admit(workers[address]))
 
-    async def _admit(self, member: Member) -> None:
+    async def _admit(self, worker: RemoteWorker) -> None:
         assert self._link
-        await self._link.survey(member, self._needs)
-        self._roster.changed()
+        await self._link.survey(worker, self._needs)
+        self._workers.changed()
 
     async def _see_through(self, work: Work, need: Need) -> None:
         answer = None
         try:
             answer = await self._persist(work, need)
-        except HomeboundError as reason:
+        except LocalOnlyError as reason:
             self._inbox.post(self._listener.returned, work, str(reason))
             return
         except DroppedError:
@@ -138,63 +145,63 @@ class Cluster:
         setbacks: list[str] = []
         is_retry = False
         while len(setbacks) < MAX_SETBACKS:
-            sizes = {file.digest: file.size for file in self._luggage.of(work).values()}
-            member = await self._roster.take(need, sizes, is_urgent=is_retry)
+            sizes = {file.digest: file.size for file in self._files.of(work).values()}
+            worker = await self._workers.take(need, sizes, is_urgent=is_retry)
             is_retry = True
             self._inbox.post(self._listener.started, work)
             try:
-                if answer := await self._attempt(work, need, member):
+                if answer := await self._attempt(work, need, worker):
                     return answer
             except WorkerError as error:
-                setbacks.append(f"{member.name}: {error}")
+                setbacks.append(f"{worker.name}: {error}")
         raise EdgebuildError("\n".join((f"its worker failed {len(setbacks)} times", *setbacks)))
 
-    async def _attempt(self, work: Work, need: Need, member: Member) -> Answer | None:
-        """None if something was learnt with which the next attempt may succeed."""
+    async def _attempt(self, work: Work, need: Need, worker: RemoteWorker) -> Answer | None:
+        """Runs a step on a worker. Returns None if it learnt what may let another attempt succeed."""
         assert self._link
         step, link = work.step, self._link
         try:
-            files = self._luggage.of(work)  # again: it may have waited long
-            await link.send(member, files)
+            files = self._files.of(work)  # again: it may have waited long
+            await link.send(worker, files)
             request = {
                 "order": asdict(work.order),
                 "files": {path: (file.digest, file.executable) for path, file in files.items()},
                 "tools": step.tools,
                 "timeout": step.timeout,
             }
-            reply = await link.run(member, step.stage.name, step.device, request)
+            reply = await link.run(worker, step.stage.name, step.device, request)
             if "changed" in reply:  # it will be taken for a new one
-                self._roster.remove(member)
+                self._workers.remove(worker)
             if "answer" not in reply:
-                member.stored.difference_update(reply.get("lacking", ()))
+                worker.stored.difference_update(reply.get("lacking", ()))
                 raise WorkerError("it lost files" if "lacking" in reply else "it was stopped or changed")
             returned = {digest: size for group in reply["files"].values() for _, digest, size, _ in group}
-            member.stored.update(returned)
-            installed = self._compare(reply["installed"], member, need)
+            worker.stored.update(returned)
+            installed = self._compare(reply["installed"], worker, need)
         except WorkerError as error:
-            self._roster.blame(member, str(error))
+            self._workers.blame(worker, str(error))
             raise
         finally:
-            self._roster.release(member, need)
+            self._workers.release(worker, need)
         answer = Answer(**reply["answer"])
-        if installed is None or self._luggage.add_weights(work, answer.wanted, files):
+        if installed is None or self._files.add_weights(work, answer.wanted, files):
             return None
-        await link.fetch(member, returned, self._received)
-        member.mishaps = 0
-        await asyncio.to_thread(unpack, work.order, reply["files"], self._received, member.name)
+        await link.fetch(worker, returned, self._received)
+        worker.mishaps = 0
+        await asyncio.to_thread(unpack, work.order, reply["files"], self._received, worker.name)
         return replace(answer, discovered=answer.discovered + installed, read_since_ns=None)
 
-    def _compare(self, theirs: Sequence[Any], member: Member, need: Need) -> list[str] | None:
-        """Our copies of the toolchain's and RIOT's files that the step read; None if one differs."""
+    def _compare(self, theirs: Sequence[Any], worker: RemoteWorker, need: Need) -> list[str] | None:
+        """Returns our copies of the installed files that the step read; None if one differs."""
         paths = []
         for place, digest in theirs:
             path = self._build.toolbox.path(place)
             ours = path and self._build.digests.of(path)
             if not (ours or need.board):  # such as a package that RIOT downloads in its first build
-                raise HomeboundError(f"{member.name} read {path or place[1]}, which this machine lacks")
+                raise LocalOnlyError(f"{worker.name} read {path or place[1]}, which this machine lacks")
             if not path or ours != digest:
-                member.refusals[need] = f"has another {path or place[1]}"
-                self._roster.changed()
+                worker.refusals[need] = f"has another {path or place[1]}"
+                self._workers.changed()
                 return None
             paths.append(path)
         return paths

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from distributed import Client
 
 from edgebuild.engine.cluster import agent, blobs
-from edgebuild.engine.cluster.luggage import File
-from edgebuild.engine.cluster.roster import Member, WorkerError
+from edgebuild.engine.cluster.remote_workers import RemoteWorker, WorkerError
+from edgebuild.engine.cluster.step_files import File
 from edgebuild.engine.portable import Version
 from edgebuild.errors import first_line
 
@@ -24,7 +24,7 @@ SILENCE_SECONDS = 60  # of the scheduler, or of a worker that is asked what it h
 
 class _Client(Client):
     def __del__(self) -> None:
-        """Dask's would close it at exit, and wait in vain for a thread that no longer runs."""
+        """Does nothing. Dask's would wait at exit for a thread that no longer runs."""
 
 
 class Link:
@@ -45,24 +45,25 @@ class Link:
         await self._client.close()
 
     async def threads(self) -> dict[str, int]:
-        """Of each worker, by its address."""
+        """Returns the number of each worker's threads, by its address."""
         if self._client.status != "running":
             raise OSError("the connection was closed")
         return await asyncio.wait_for(self._client.nthreads(), SILENCE_SECONDS)
 
-    async def _on(self, member: Member, start: Callable[[], Awaitable[T]]) -> T:
+    async def _on(self, worker: RemoteWorker, start: Callable[[], Awaitable[T]]) -> T:
         """Waits for an errand, unless its worker is lost first."""
 
         async def go() -> Any:
             return await start()
 
-        if member.is_gone:
+        if worker.is_gone:
             raise WorkerError("it was lost")
-        member.errands.add(errand := asyncio.ensure_future(go()))
+        errand = asyncio.ensure_future(go())
+        worker.errands.add(errand)
         try:
             await asyncio.wait([errand])
         finally:
-            member.errands.discard(errand)
+            worker.errands.discard(errand)
             errand.cancel()
         if errand.cancelled() or not errand.done():
             raise WorkerError("it was lost")
@@ -70,42 +71,43 @@ class Link:
             raise WorkerError(first_line(error))
         return errand.result()
 
-    async def _call(self, member: Member, function: Callable[..., Any], *arguments: str | bytes) -> Any:
+    async def _call(self, worker: RemoteWorker, function: Callable[..., Any], *arguments: str | bytes) -> Any:
         answers = await self._on(
-            member, lambda: self._client.run(function, *arguments, workers=[member.address])
+            worker, lambda: self._client.run(function, *arguments, workers=[worker.address])
         )
-        return answers[member.address]
+        return answers[worker.address]
 
-    async def survey(self, member: Member, needs: Sequence[str]) -> None:
+    async def survey(self, worker: RemoteWorker, needs: Sequence[str]) -> None:
         try:
             text = await asyncio.wait_for(
-                self._call(member, agent.survey, json.dumps(needs)), SILENCE_SECONDS
+                self._call(worker, agent.survey, json.dumps(needs)), SILENCE_SECONDS
             )
             facts = json.loads(text)
-            member.versions = {name: Version(*version) for name, version in facts["versions"].items()}
-            member.name, member.boards, member.token = facts["name"], facts["boards"], facts["token"]
+            worker.versions = {name: Version(*version) for name, version in facts["versions"].items()}
+            worker.name, worker.boards, worker.token = facts["name"], facts["boards"], facts["token"]
         except (WorkerError, TimeoutError, LookupError, TypeError, ValueError) as error:
-            member.problem = f"does not run this edgebuild ({first_line(error)})"
+            worker.problem = f"does not run this edgebuild ({first_line(error)})"
 
-    async def send(self, member: Member, files: Mapping[str, File]) -> None:
-        """Those that it does not have, from this build or an earlier one."""
-        paths, sender = {file.digest: path for path, file in files.items()}, uuid.uuid4().hex
+    async def send(self, worker: RemoteWorker, files: Mapping[str, File]) -> None:
+        """Sends the files that the worker does not have from this build or an earlier one."""
+        paths = {file.digest: path for path, file in files.items()}
+        sender = uuid.uuid4().hex
 
         async def move(digests: list[str]) -> None:
-            lacking = json.loads(await self._call(member, agent.lacking, json.dumps(digests)))
+            lacking = json.loads(await self._call(worker, agent.lacking, json.dumps(digests)))
             for spans in blobs.batches({digest: files[paths[digest]].size for digest in lacking}):
                 data = blobs.read(spans, paths.__getitem__)
-                await self._call(member, agent.receive, json.dumps(spans), data, sender)
-            member.stored.update(digests)
+                await self._call(worker, agent.receive, json.dumps(spans), data, sender)
+            worker.stored.update(digests)
 
-        await _move_once(paths, member.stored.__contains__, member.arriving, move)
+        await _move_once(paths, worker.stored.__contains__, worker.arriving, move)
 
-    async def fetch(self, member: Member, sizes: Mapping[str, int], received: blobs.Blobs) -> None:
+    async def fetch(self, worker: RemoteWorker, sizes: Mapping[str, int], received: blobs.Blobs) -> None:
         sender = uuid.uuid4().hex
 
         async def move(digests: list[str]) -> None:
             for spans in blobs.batches({digest: sizes[digest] for digest in digests}):
-                data = await self._call(member, agent.send, json.dumps(spans))
+                data = await self._call(worker, agent.send, json.dumps(spans))
                 try:
                     await asyncio.to_thread(received.accept, spans, data, sender)
                 except blobs.CorruptError as error:
@@ -113,14 +115,16 @@ class Link:
 
         await _move_once(sizes, received.has, self._arriving, move)
 
-    async def run(self, member: Member, stage: str, board: str | None, request: Mapping[str, Any]) -> Any:
+    async def run(
+        self, worker: RemoteWorker, stage: str, board: str | None, request: Mapping[str, Any]
+    ) -> Any:
         async def task() -> str:
             future = self._client.submit(
                 agent.run,
-                json.dumps({**request, "token": member.token}),
+                json.dumps({**request, "token": worker.token}),
                 key=f"{stage}-{uuid.uuid4().hex}",
-                workers=[member.address],
-                resources={member.boards[board.lower()]: 1} if board else None,
+                workers=[worker.address],
+                resources={worker.boards[board.lower()]: 1} if board else None,
             )
             try:
                 return await future
@@ -128,7 +132,7 @@ class Link:
                 with contextlib.suppress(Exception):  # the scheduler may be gone
                     future.release()
 
-        return json.loads(await self._on(member, task))
+        return json.loads(await self._on(worker, task))
 
 
 async def _move_once(
@@ -137,12 +141,14 @@ async def _move_once(
     arriving: dict[str, asyncio.Event],
     move: Callable[[list[str]], Awaitable[None]],
 ) -> None:
-    """Steps move their files side by side, but one that several want is moved by the first alone."""
+    """Moves the files that are not there. One that several steps want is moved by the first alone."""
     while missing := [digest for digest in digests if not is_there(digest)]:
-        if not (ours := [digest for digest in missing if digest not in arriving]):
+        ours = [digest for digest in missing if digest not in arriving]
+        if not ours:
             await arriving[missing[0]].wait()
             continue
-        arriving.update(dict.fromkeys(ours, over := asyncio.Event()))
+        over = asyncio.Event()
+        arriving.update(dict.fromkeys(ours, over))
         try:
             await move(ours)
         finally:

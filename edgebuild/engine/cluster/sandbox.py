@@ -29,8 +29,8 @@ class Sandbox:
     def _place(self, path: str) -> str:
         return os.path.normpath(os.path.join(self._project, self._moved(path)))
 
-    def furnish(self, blobs: Blobs) -> list[str]:
-        """Returns the digests that it could not find."""
+    def copy_inputs(self, blobs: Blobs) -> list[str]:
+        """Puts the step's files in place, and returns the digests that it could not find."""
         os.makedirs(self._project)
         placed = {self._place(path): file for path, file in self._files.items()}
         return [digest for path, (digest, flag) in placed.items() if not blobs.copy(digest, path, flag)]
@@ -50,11 +50,11 @@ class Sandbox:
     def is_inside(self, path: str) -> bool:
         return not os.path.isabs(path) or path.startswith(f"{self._root}/")
 
-    def at_home(self, answer: Answer) -> dict[str, Any]:
-        """With its paths as the project knows them."""
+    def as_in_project(self, answer: Answer) -> dict[str, Any]:
+        """Returns an answer with its paths as the project knows them."""
         return json.loads(json.dumps(asdict(answer)).replace(json.dumps(self._root)[1:-1], ""))
 
-    def harvest(self, order: Order, blobs: Blobs, with_outputs: bool) -> dict[str, list[list[Any]]]:
+    def take_results(self, order: Order, blobs: Blobs, with_outputs: bool) -> dict[str, list[list[Any]]]:
         """Moves what the step left into `blobs`. For each file: name, digest, size, is it executable?"""
         log = Path(self._place(order.log))
         log.parent.mkdir(parents=True, exist_ok=True)

@@ -68,7 +68,7 @@ class LocalWorkers:
         self._busy: dict[Connection[Any, Any], _Assignment] = {}
 
     def __len__(self) -> int:
-        """How many are at work."""
+        """Counts the workers that are at work."""
         return len(self._busy)
 
     def submit(self, ticket: Any, order: Order, timeout: float) -> None:
@@ -89,17 +89,25 @@ class LocalWorkers:
         return bool(self._busy and wait(self._busy, 0))
 
     def poll(self, seconds: float, bell: socket.socket | None = None) -> tuple[Any, Answer] | None:
-        """As `next_answer`, but gives up after `seconds`, or when `bell` can be read."""
-        if first := min(self._busy.values(), key=lambda assignment: assignment.deadline, default=None):
-            seconds = min(seconds, remaining := first.deadline - time.monotonic())
+        """Waits like `next_answer`, but gives up after `seconds`, or when `bell` can be read."""
+        if self._busy:
+            first = min(self._busy.values(), key=lambda assignment: assignment.deadline)
+            remaining = first.deadline - time.monotonic()
+            seconds = min(seconds, remaining)
             if remaining <= 0 and not first.worker.connection.poll():
                 self._busy.pop(first.worker.connection).worker.close()
                 return first.ticket, Answer(
                     f"passed its time limit of {first.timeout:g} s; "
                     "raise `timeout` in case.yml, or for an outside compiler in edgebuild.yml"
                 )
-        ready: Any = wait([*self._busy, *([bell] if bell else [])], min(max(seconds, 0), 3600))
-        return next((self._receive(self._busy[each]) for each in ready if each is not bell), None)
+        watched: list[Any] = list(self._busy)
+        if bell:
+            watched.append(bell)
+        ready: list[Any] = wait(watched, min(max(seconds, 0), 3600))
+        for connection in ready:
+            if connection is not bell:
+                return self._receive(self._busy[connection])
+        return None
 
     def _receive(self, assignment: _Assignment) -> tuple[Any, Answer]:
         worker = assignment.worker

@@ -55,7 +55,7 @@ class Answer:
 
 
 def serve(orders: int, lifeline: int) -> None:
-    """The life of a worker. It leads a process group, which cannot outlive it or doit."""
+    """Carries out orders for ever, leading a process group that cannot outlive it or doit."""
     # There is a worker for each core, so threads inside numerical libraries would only compete.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TVM_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
@@ -98,7 +98,9 @@ def execute(order: Order) -> Answer:
         finally:
             _keep_files(order)
     except EdgebuildError as error:
-        message, wanted = str(error), error.paths if isinstance(error, MissingFilesError) else []
+        message = str(error)
+        if isinstance(error, MissingFilesError):
+            wanted = error.paths
     except MemoryError:
         message = "ran out of memory; run fewer tasks at once with -n, or use a smaller model"
     except OSError as error:
@@ -114,12 +116,12 @@ def execute(order: Order) -> Answer:
 
 
 def forget_kept_files(order: Order) -> None:
-    """Those of an earlier run would mislead."""
+    """Deletes the intermediate files of an earlier run, which would mislead."""
     shutil.rmtree(order.kept, ignore_errors=True)
 
 
 def _keep_files(order: Order) -> None:
-    """Also after a failure, when they are of most use."""
+    """Keeps the intermediate files if asked to; also after a failure, when they are of most use."""
     forget_kept_files(order)
     kept = Path(order.kept)
     if order.keeps_files and (work := Path(order.staging, "work")).is_dir():
@@ -154,15 +156,19 @@ def _run_stage(order: Order) -> Answer:
         job.settings = {**order.settings, **order.hints}
         raise MismatchError(f"{mismatch}\n{_explain(order.explain, job, mismatch.sample)}") from None
     written = sorted(os.listdir(job.out))
-    if not set(order.outputs) <= set(written) or (
-        len(written) > len(order.outputs) and not order.writes_more
-    ):
+    lacks_some = not set(order.outputs) <= set(written)
+    has_strays = len(written) > len(order.outputs) and not order.writes_more
+    if lacks_some or has_strays:
         raise EdgebuildError(f"the stage wrote {written}, not its declared outputs {sorted(order.outputs)}")
     sys.stdout.flush()
     # By way of JSON, so that what the state could not store fails this task and not the run.
-    return Answer(
-        None, *json.loads(json.dumps([job.discovered, job.warnings, job.figures, job.read_since_ns]))
-    )
+    facts = {
+        "discovered": job.discovered,
+        "warnings": job.warnings,
+        "figures": job.figures,
+        "read_since_ns": job.read_since_ns,
+    }
+    return Answer(**json.loads(json.dumps(facts)))
 
 
 def _function(name: str) -> Any:

@@ -180,8 +180,8 @@ def test_builds_that_write_at_once(project, cache):
     for number in range(40):
         project.add_profile(f"c{number}")
     clones = [project, project.clone("b"), project.clone("c")]
-    builds = [(each, each.start("-a")) for each in clones]
-    results = [each.finish(process, 0) for each, process in builds]
+    builds = [(clone, clone.start("-a")) for clone in clones]
+    results = [clone.finish(process, 0) for clone, process in builds]
     assert [(len(result.built), result.warnings) for result in results] == [(42, [])] * 3
     last = project.clone("d")
     assert len(last.doit().cached) == 42 and last.bytes() == project.bytes()

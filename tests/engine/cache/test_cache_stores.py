@@ -141,8 +141,8 @@ def test_on_a_real_s3_server(project, two_cases, s3):
     bucket = s3.make_bucket("models")
     project.add_model_with_weights("c", "boards: []\nplatforms: []")
     project.env.update(s3_variables(s3.port), EDGEBUILD_CACHE="s3://models/ci")
-    builds = [(each, each.start("-a")) for each in (project, project.clone("twin"))]
-    assert [each.finish(process, 0).warnings for each, process in builds] == [[], []]
+    builds = [(clone, clone.start("-a")) for clone in (project, project.clone("twin"))]
+    assert [clone.finish(process, 0).warnings for clone, process in builds] == [[], []]
 
     reader = project.clone("reader")
     reader.env.update(s3_variables(s3.port, "reader"), EDGEBUILD_CACHE="")

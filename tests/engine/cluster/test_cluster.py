@@ -178,8 +178,8 @@ def test_a_model_cannot_have_other_files_sent(project, cluster):
     assert project.doit(on(cluster), status=1).failed == project.doit(status=1).failed
     stored = [
         file.read_bytes()
-        for each in cluster.machines.values()
-        for file in each.folder.glob("here/**/files/*")
+        for machine in cluster.machines.values()
+        for file in machine.folder.glob("here/**/files/*")
     ]
     assert model.read_bytes() in stored and secret not in stored
 

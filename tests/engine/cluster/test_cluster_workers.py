@@ -62,7 +62,9 @@ def test_losing_doit_the_last_worker_and_the_scheduler(project, cluster):
     for number, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
         (build := stalled_build()).send_signal(number)
         project.finish(build, status)
-        wait_until(lambda: all("serve(" not in " ".join(each.cmdline()) for each in worker.processes()), 20)
+        wait_until(
+            lambda: all("serve(" not in " ".join(process.cmdline()) for process in worker.processes()), 20
+        )
 
     wait_briefly(project, cluster)
     build = stalled_build()

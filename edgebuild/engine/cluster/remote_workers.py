@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -30,7 +30,7 @@ class DroppedError(Exception):
 
 
 @dataclass(eq=False)
-class Member:
+class RemoteWorker:
     address: str
     threads: int
     name: str
@@ -61,7 +61,8 @@ class Member:
             if theirs.label != ours.label:
                 return f"has another {name} ({theirs.label}; here: {ours.label})"
             if theirs != ours and not (need.board and _may_be_another_build(name)):
-                return f"has another build of {name} ({ours.label})".replace(" (present)", "")
+                label = "" if ours.label == "present" else f" ({ours.label})"
+                return f"has another build of {name}{label}"
         return self.refusals.get(need)
 
     def is_free(self, need: Need) -> bool:
@@ -70,21 +71,23 @@ class Member:
 
 
 def _may_be_another_build(name: str) -> bool:
-    """The machine beside a board often has another processor, for which `make` is another file."""
+    """Says whether a tool's version is enough. The machine at a board often has another processor."""
     return name != EDGEBUILD and not (tools.is_program(name) and tools.program_named(name).is_compiler)
 
 
 class _Waiter(NamedTuple):
     sizes: Mapping[str, int]  # of its inputs, by digest
-    future: asyncio.Future[Member]
+    future: asyncio.Future[RemoteWorker]
 
 
-class Roster:
+class RemoteWorkers:
+    """Gives each step a free worker that fits it."""
+
     def __init__(self, cluster: str, wait: float) -> None:
         self._cluster, self._wait = cluster, wait
-        self.members: dict[str, Member] = {}
+        self.by_address: dict[str, RemoteWorker] = {}
         self._queues: dict[Need, deque[_Waiter]] = {}
-        self._fitting: dict[Need, list[Member]] = {}
+        self._fitting: dict[Need, list[RemoteWorker]] = {}
         self._opened = time.monotonic()
         self._last_fit: dict[Need, float] = {}
         self._last_loss = 0.0
@@ -93,7 +96,7 @@ class Roster:
     def open(self) -> None:
         self._opened = time.monotonic()
 
-    async def take(self, need: Need, sizes: Mapping[str, int], is_urgent: bool) -> Member:
+    async def take(self, need: Need, sizes: Mapping[str, int], is_urgent: bool) -> RemoteWorker:
         """Waits for a thread, and for the board if one is needed."""
         if self._closed:
             raise self._closed.with_traceback(None)
@@ -103,57 +106,61 @@ class Roster:
         self._assign(need)
         return await waiter.future
 
-    def release(self, member: Member, need: Need) -> None:
-        member.busy -= 1
-        member.held.discard(need.board)
+    def release(self, worker: RemoteWorker, need: Need) -> None:
+        worker.busy -= 1
+        worker.held.discard(need.board)
         self._assign_all()
 
     def _assign_all(self) -> None:
         # Boards first, which are scarce; then later stages, so that cases end one by one.
-        for need in sorted(self._queues, key=lambda need: bool(need.board))[::-1]:
+        latest_first = list(reversed(self._queues))
+        for need in sorted(latest_first, key=lambda need: not need.board):
             self._assign(need)
 
-    def _fit(self, need: Need) -> list[Member]:
+    def _fit(self, need: Need) -> list[RemoteWorker]:
         if need not in self._fitting:
-            self._fitting[need] = [member for member in self.members.values() if not member.misfit(need)]
+            self._fitting[need] = [worker for worker in self.by_address.values() if not worker.misfit(need)]
         return self._fitting[need]
 
     def _assign(self, need: Need) -> None:
         queue = self._queues[need]
-        while queue and (free := [member for member in self._fit(need) if member.is_free(need)]):
+        while queue and (free := [worker for worker in self._fit(need) if worker.is_free(need)]):
             sizes, future = queue.popleft()
             if not future.done():
-                best = max(free, key=lambda each: (_bytes_there(each, sizes), each.threads - each.busy))
+                best = max(
+                    free, key=lambda worker: (_bytes_there(worker, sizes), worker.threads - worker.busy)
+                )
                 best.busy += 1
                 best.held.add(need.board)
                 future.set_result(best)
 
     def changed(self) -> None:
-        """After anything that bears on who fits."""
-        self._last_fit.update((need, time.monotonic()) for need, members in self._fitting.items() if members)
+        """Assigns the waiting steps anew, after anything that bears on who fits."""
+        self._last_fit.update((need, time.monotonic()) for need, workers in self._fitting.items() if workers)
         self._fitting.clear()
         self._assign_all()
 
-    def remove(self, member: Member) -> None:
-        if self.members.get(member.address) is member:
-            del self.members[member.address]
-        member.is_gone = True
+    def remove(self, worker: RemoteWorker) -> None:
+        if self.by_address.get(worker.address) is worker:
+            del self.by_address[worker.address]
+        worker.is_gone = True
         self._last_loss = time.monotonic()
-        for errand in member.errands:
+        for errand in worker.errands:
             errand.cancel()
         self.changed()
 
-    def blame(self, member: Member, mishap: str) -> None:
-        member.mishaps += member.resting_until <= time.monotonic()  # one fault may hit all its steps
-        member.resting_until = time.monotonic() + _REST_SECONDS
-        if member.mishaps >= MAX_MISHAPS:
-            member.problem = f"keeps failing ({mishap})"
+    def blame(self, worker: RemoteWorker, mishap: str) -> None:
+        if worker.resting_until <= time.monotonic():  # one fault may hit all its steps, and counts once
+            worker.mishaps += 1
+        worker.resting_until = time.monotonic() + _REST_SECONDS
+        if worker.mishaps >= MAX_MISHAPS:
+            worker.problem = f"keeps failing ({mishap})"
             self.changed()
 
     def review(self) -> None:
-        """Called often. Fails the steps for which no worker has come in time."""
+        """Fails the steps for which no worker has come in time. It is called often."""
         self._assign_all()
-        if any(not (member.token or member.problem) for member in self.members.values()):
+        if any(not (worker.token or worker.problem) for worker in self.by_address.values()):
             return
         for need, queue in self._queues.items():
             if queue and not self._fit(need):
@@ -162,15 +169,14 @@ class Roster:
                     _fail(queue, EdgebuildError(self._explain(need)))
 
     def _explain(self, need: Need) -> str:
-        first: dict[str | None, str] = {}
-        counts: Counter[str | None] = Counter()
-        for member in sorted(self.members.values(), key=lambda member: member.name):
-            counts[reason := member.misfit(need)] += 1
-            first.setdefault(reason, member.name)
-        lines = [
-            first[reason] + f" (and {count - 1} more)" * (count > 1) + f" {reason}"
-            for reason, count in counts.most_common(_MAX_REASONS)
-        ]
+        names: dict[str | None, list[str]] = {}  # by the reason
+        for worker in sorted(self.by_address.values(), key=lambda worker: worker.name):
+            names.setdefault(worker.misfit(need), []).append(worker.name)
+        commonest = sorted(names, key=lambda reason: -len(names[reason]))
+        lines = []
+        for reason in commonest[:_MAX_REASONS]:
+            first, *others = names[reason]
+            lines.append(f"{first} (and {len(others)} more) {reason}" if others else f"{first} {reason}")
         found = (
             f"no worker of {self._cluster} fits: {lines[0]}" if lines else f"{self._cluster} has no workers"
         )
@@ -178,17 +184,18 @@ class Roster:
         return "\n".join((found, *lines[1:], advice))
 
     def close(self, reason: Exception) -> None:
-        """No step gets a worker from now on."""
+        """Fails all steps that wait for a worker, now and from now on."""
         self._closed = self._closed or reason
         for queue in self._queues.values():
             _fail(queue, self._closed)
 
 
-def _bytes_there(member: Member, sizes: Mapping[str, int]) -> int:
-    return sum(sizes[digest] for digest in member.stored.intersection(sizes))
+def _bytes_there(worker: RemoteWorker, sizes: Mapping[str, int]) -> int:
+    return sum(sizes[digest] for digest in worker.stored.intersection(sizes))
 
 
 def _fail(queue: deque[_Waiter], reason: Exception) -> None:
     while queue:
-        if not (future := queue.popleft().future).done():
+        future = queue.popleft().future
+        if not future.done():
             future.set_exception(type(reason)(*reason.args))

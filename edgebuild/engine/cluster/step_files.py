@@ -12,7 +12,7 @@ from edgebuild.errors import EdgebuildError, InputError
 from edgebuild.files import chunks, inside, is_executable, is_plain_name
 
 
-class HomeboundError(Exception):
+class LocalOnlyError(Exception):
     """Says why a step gives the right result only on this machine."""
 
 
@@ -22,7 +22,9 @@ class File(NamedTuple):
     executable: bool
 
 
-class Luggage:
+class StepFiles:
+    """Finds the files that a worker needs for a step."""
+
     def __init__(self, digests: Digests) -> None:
         self._digests = digests
         self._weights: dict[str, set[str]] = {}  # by model: the files beside it that a worker has missed
@@ -30,8 +32,9 @@ class Luggage:
     def of(self, work: Work) -> dict[str, File]:
         step = work.step
         paths = [path for path in work.order.inputs.values() if path not in step.installed]
-        for path in filter(os.path.isabs, paths) if step.stage.quotes_paths else ():
-            raise HomeboundError(f"its result names {path}; give that path relative to case.yml")
+        absolute = [path for path in paths if os.path.isabs(path)]
+        if absolute and step.stage.quotes_paths:
+            raise LocalOnlyError(f"its result names {absolute[0]}; give that path relative to case.yml")
         model = _model(work)
         extras = [path for path in (model, *sorted(self._weights.get(model, ()))) if os.path.isfile(path)]
         return {path: self._describe(path) for path in (*paths, *extras)}
@@ -40,9 +43,9 @@ class Luggage:
         if not (digest := self._digests.of(path)):
             raise InputError(f"{path}: missing, or not a file that can be read")
         if not is_digest(digest):
-            raise HomeboundError(f"{path} is too large to send")
+            raise LocalOnlyError(f"{path} is too large to send")
         if path.split("/").count("..") != os.path.normpath(path).split("/").count(".."):
-            raise HomeboundError(f"{path} leads back out of a link")
+            raise LocalOnlyError(f"{path} leads back out of a link")
         return File(digest, os.path.getsize(path), is_executable(path))
 
     def add_weights(self, work: Work, wanted: Iterable[str], sent: Mapping[str, File]) -> bool:
@@ -51,18 +54,16 @@ class Luggage:
         found = [path for path in wanted if path not in sent and os.path.lexists(path)]
         for path in found:
             is_beside = inside(os.path.realpath(path), os.path.realpath(os.path.dirname(model)))
-            if (
-                not (is_beside and os.path.isfile(path))
-                or os.path.islink(path)
-                or os.path.isabs(path) > os.path.isabs(model)
-            ):
-                raise HomeboundError(f"{path} is not a plain file in the model's folder")
+            is_plain = os.path.isfile(path) and not os.path.islink(path)
+            is_absolute_alone = os.path.isabs(path) and not os.path.isabs(model)
+            if not is_beside or not is_plain or is_absolute_alone:
+                raise LocalOnlyError(f"{path} is not a plain file in the model's folder")
         self._weights.setdefault(model, set()).update(found)
         return bool(found)
 
 
 def _model(work: Work) -> str:
-    """Also where it is no input: the search for the layer behind a mismatch reads it."""
+    """Returns the model's path, also where it is no input: the search behind a mismatch reads it."""
     return work.order.inputs.get("model") or work.step.settings.get("model_path", "")
 
 

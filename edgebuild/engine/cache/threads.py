@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 
-class Lane:
+class StoreThreads:
     """Unlike those of concurrent.futures, its threads cannot keep the program from ending."""
 
     def __init__(self, threads: int, timeout: float) -> None:
@@ -42,11 +42,11 @@ class Lane:
         self._heard = time.monotonic()
 
     def patience(self) -> float:
-        """The seconds after which, with no further sign of life, the store counts as gone."""
+        """Returns the seconds after which, with no further sign of life, the store counts as gone."""
         return self._heard + self._timeout - time.monotonic() if self._pending else math.inf
 
     def drain(self) -> bool:
-        """False if the store went silent first."""
+        """Waits for all jobs. Returns False if the store went silent first."""
         with self._changed:
             while self._pending and (seconds := self.patience()) > 0:
                 self._changed.wait(min(seconds, 3600))
