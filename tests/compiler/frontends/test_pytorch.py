@@ -45,7 +45,9 @@ def test_fresh_exports_build_and_verify_untouched(project):
     assert [
         sum(name.startswith(stage) for name in built) for stage in ("compile", "evaluate", "convert")
     ] == [14, 14, 2]
-    for model in (project / "cases").glob("*/*/model.onnx"):
+    models = list((project / "cases").glob("*/*/model.onnx"))
+    assert len(models) == 12
+    for model in models:
         case = str(model.parent.relative_to(project / "cases"))
         content = onnx.load(model).SerializeToString()  # with the weights that lie beside it
         assert_board_is_right(project, case, "host", content)
