@@ -8,9 +8,9 @@ import pytest
 from edgebuild import figures
 from edgebuild.gate import baseline
 from edgebuild.gate.judge import explain, judge
-from tests.gate.test_gate import SETTINGS, entry, junit_cases, rows_in
 from tests.support.edited import edited_package
 from tests.support.networks import three_layers
+from tests.support.reports import SETTINGS, entry, junit_cases, rows_in
 
 ARENA = """
     Figure(

@@ -1,9 +1,7 @@
 """Budgets, the baseline, and the reports for CI."""
 
-import csv
 import json
 
-import junitparser
 import pytest
 from markdown_it import MarkdownIt
 
@@ -12,23 +10,7 @@ from edgebuild.gate.judge import explain, judge
 from edgebuild.project import settings
 from tests.support.networks import three_layers
 from tests.support.project import small_tflite
-
-SETTINGS = "platforms: []\nboards: [qemu-m4]\ntrials: 2\n"
-
-
-def junit_cases(project):
-    (suite,) = junitparser.JUnitXml.fromfile(str(project / "build/junit.xml"))
-    cases = {case.name: case for case in suite}
-    assert suite.tests == len(cases)
-    assert suite.failures == sum(
-        isinstance(result, junitparser.Failure) for case in suite for result in case.result
-    )
-    return cases
-
-
-def rows_in(project):
-    with open(project / "build/report.csv", newline="", encoding="utf-8") as file:
-        return {(row["case"], row["target"]): row for row in csv.DictReader(file)}
+from tests.support.reports import SETTINGS, entry, junit_cases, rows_in
 
 
 def test_a_wider_layer_is_named_until_the_baseline_accepts_it(project):
@@ -124,18 +106,6 @@ def test_names_stay_text(project):
     assert {child.type for child in inline} == {"text", "strong_open", "strong_close"}
     assert set(names) <= {child.content for child in inline}
     assert sum(repr(layer) in token.content for token in tokens if token.type == "fence") == len(names)
-
-
-def entry(**changes):
-    figures = {"instructions": 1000, "latency": 100, "flash": 500, "ram": 200, "accuracy": 0.9}
-    return {
-        **figures,
-        "interval": [90, 110],
-        "timing": "measured",
-        "machine": "x",
-        "toolchain": {"compiler": "12"},
-        **changes,
-    }
 
 
 @pytest.mark.parametrize(

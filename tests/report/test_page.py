@@ -9,9 +9,9 @@ from edgebuild.gate.judge import judge
 from edgebuild.report import html
 from edgebuild.report.results import Results
 from edgebuild.report.rows import Row
-from tests.gate.test_gate import entry
 from tests.support.networks import three_layers
 from tests.support.project import REPOSITORY
+from tests.support.reports import entry
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
