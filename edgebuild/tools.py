@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -138,6 +139,9 @@ def is_program(tool: str) -> bool:
 
 def package_version(name: str) -> str | None:
     try:
-        return importlib.metadata.version(name)
+        distribution = importlib.metadata.distribution(name)
     except importlib.metadata.PackageNotFoundError:
         return None
+    # Every run asks. `version` would parse all of the file, which holds the licence and the README.
+    header = re.search(r"\nVersion: *(\S+)", distribution.read_text("METADATA") or "")
+    return header[1] if header else distribution.version

@@ -35,6 +35,10 @@ class PlannedTask(Task):
         self.build = build
         self.step = step
 
+    @staticmethod
+    def check_attr(task: str, attr: str, value: object, valid: object) -> None:
+        """Skips doit's checks of a user's arguments, which a run with thousands of tasks would feel."""
+
     @property
     def problem_code(self) -> str | None:
         """The code of the error for which the task could not be planned, if that has one."""

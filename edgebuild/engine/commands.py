@@ -21,6 +21,7 @@ from edgebuild.engine.reports import write_reports
 from edgebuild.engine.runner import StepRunner
 from edgebuild.engine.selection import Request, matching, select, with_dependencies
 from edgebuild.engine.signals import Interrupted, raise_on_stop
+from edgebuild.engine.state import State
 from edgebuild.errors import EdgebuildError, InputError, describe_os_error
 from edgebuild.project import layout
 from edgebuild.report.results import Results
@@ -55,6 +56,12 @@ class ProjectCommand(DoitCmdBase):
             self.problem = describe_os_error(error)
         events.error(str(self.problem))
         return status
+
+    def get_backends(self) -> dict[str, type[State]]:
+        """Returns the only backend that works. doit would search every installed package for others."""
+        if "backend" in self.cmdparser:
+            self.cmdparser["backend"].choices = {"edgebuild": State.desc}
+        return {"edgebuild": State}
 
     @property
     def build(self) -> Build:

@@ -123,7 +123,7 @@ class StepRunner(Runner):
             return self._select_own(node, tasks_dict)
 
         self.reporter.get_status(task)
-        follows_ignored = any(before.task.name not in self._held for before in node.ignored_deps)
+        follows_ignored = node.ignored_deps and len(self._held_before(node)) < len(node.ignored_deps)
         if follows_ignored or self.dep_manager.status_is_ignore(task):
             node.run_status = "ignore"
             self._results.add(Outcome(task.name, "skipped", 0.0, _IGNORED))

@@ -73,8 +73,8 @@ class Staleness:
                     yield f"{path} is a new input"
             elif digest != recorded[path]:
                 yield f"{path} changed" if digest else f"{path} is gone"
-        for path in sorted(recorded.keys() - declared):
-            yield f"{path} is no longer an input"
+        if dropped := recorded.keys() - declared:
+            yield from (f"{path} is no longer an input" for path in sorted(dropped))
 
     def _changed_outputs(self, step: Step, recorded: dict[str, str]) -> Iterator[str]:
         names = recorded if step.stage.writes_more else step.outputs

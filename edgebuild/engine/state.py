@@ -55,7 +55,7 @@ class State:
             raise ValueError("it is empty" if found == 0 else f"it has format {found}, not {FORMAT}")
         self._connection.execute("PRAGMA synchronous = NORMAL")
         rows = {name: dict(self._connection.execute(f"SELECT key, value FROM {name}")) for name in _TABLES}
-        if not all(type(value) is str for table in rows.values() for value in table.values()):
+        if any(set(map(type, table.values())) - {str} for table in rows.values()):
             raise ValueError("an entry is damaged")
         records = rows.pop("tasks")
         parsed = json.loads(f"[{','.join(records.values())}]")  # one call is far quicker than many
