@@ -60,7 +60,10 @@ def _fill_ours(project: Path, cases: int) -> None:
         folder.mkdir(parents=True)
         (folder / "model.onnx").write_bytes(os.urandom(1024))
         (folder / "case.yml").write_text(f"trials: 5\nseed: {case}\n")
-    timed(["env", f"PYTHONPATH={Path(__file__).parent / 'stand_in'}", *DOIT], project)
+    # In front of any PYTHONPATH, so that the same edgebuild builds the cases and is then timed on them.
+    folders = [str(Path(__file__).with_name("stand_in")), os.environ.get("PYTHONPATH")]
+    search_path = os.pathsep.join(filter(None, folders))
+    timed(["env", f"PYTHONPATH={search_path}", *DOIT], project)
 
 
 def _fill_baselines(folder: Path, cases: int) -> None:
