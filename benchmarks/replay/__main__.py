@@ -53,6 +53,7 @@ def _replay(options: argparse.Namespace, folder: Path) -> dict[Target, Compariso
     if options.same_c:
         differing = Comparison("other C", ["the C differs"])
         return {target: differing if target in changed else compare(old, new, *target) for target in targets}
+    changed = [target for target in changed if old.code(*target) != new.code(*target)]
     old.build("evaluate", [target for target in changed if old.generated(*target)])
     new.build("evaluate", [target for target in changed if old.evaluation(*target)])
     return {target: compare(old, new, *target) for target in targets}

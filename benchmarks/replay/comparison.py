@@ -30,6 +30,8 @@ def compare(old: Side, new: Side, case: str, board: str) -> Comparison:
         return Comparison("refused", ["it is no longer built"])
     if old_code == new_code:
         return Comparison("same C")
+    if old.code(case, board) == new.code(case, board):
+        return Comparison("same C but for names and comments")
     old_record, new_record = old.evaluation(case, board), new.evaluation(case, board)
     if old_record is None:
         return Comparison("other C, not compared: the old one does not fit, run or verify")

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import subprocess
 import tarfile
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,12 @@ from benchmarks.replay.corpus import Case
 from edgebuild.files import read_json
 
 TRIALS = 2
+
+_COMMENT = re.compile(rb"/\*.*?\*/", re.DOTALL)
+# The names that edgebuild and TVM make up for functions and loop counters.
+_MADE_UP_NAME = re.compile(
+    rb"\b(?:eb_(?!constant)\w+_\d+|k[xy]?\d*(?:_\d+)?|(?:reduced|largest|total)\d*(?:_\d+)?)\b"
+)
 
 
 class Side:
@@ -48,9 +55,18 @@ class Side:
         """Returns the C source and header, or nothing if the model was refused."""
         return [path.read_bytes() for path in sorted(self.path("codegen", case, board).glob("*.[ch]"))]
 
+    def code(self, case: str, board: str) -> list[bytes]:
+        """Returns the same without comments, and with numbers in place of made-up names."""
+        return [_numbered(_COMMENT.sub(b"", text)) for text in self.generated(case, board)]
+
     def evaluation(self, case: str, board: str) -> dict[str, Any] | None:
         path = self.path("evaluate", case, board, "evaluation.json")
         return read_json(path) if path.exists() else None
+
+
+def _numbered(text: bytes) -> bytes:
+    numbers: dict[bytes, int] = {}
+    return _MADE_UP_NAME.sub(lambda name: b"#%d" % numbers.setdefault(name[0], len(numbers)), text)
 
 
 def _unpack(commit: str, folder: Path) -> Path:

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from sklearn.datasets import load_digits
 
 from edgebuild.compiler.frontends.tflite.builder import TFLiteBuilder
-from edgebuild.compiler.ir.graph import Array
+from edgebuild.compiler.ir.types import Array
 
 HERE = Path(__file__).parent
 TEST_IMAGES = 360

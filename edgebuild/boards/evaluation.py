@@ -15,7 +15,7 @@ from edgebuild import __version__
 from edgebuild.boards.devices import connect
 from edgebuild.boards.protocol import Device, Trial
 from edgebuild.boards.statistics import trial_statistics
-from edgebuild.compiler.ir.graph import Array
+from edgebuild.compiler.ir.types import Array
 from edgebuild.compiler.reference.samples import Samples
 from edgebuild.targets.boards import Board
 from edgebuild.units import plural

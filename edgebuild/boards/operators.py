@@ -9,7 +9,7 @@ from edgebuild.boards.memory import Symbol
 from edgebuild.boards.protocol import Trial
 from edgebuild.boards.stepping import Timings, microseconds
 from edgebuild.compiler.codegen.program import Program
-from edgebuild.compiler.ir.graph import Node, Tensor
+from edgebuild.compiler.ir.graph import Node, Tensor, innermost
 from edgebuild.table import align
 from edgebuild.targets.boards import Board
 
@@ -17,7 +17,7 @@ from edgebuild.targets.boards import Board
 def record(
     board: Board, program: Program, timings: Timings, symbols: Sequence[Symbol], model_path: str
 ) -> dict[str, Any]:
-    """U-TOE's keys in U-TOE's order, then ours."""
+    """Returns U-TOE's keys in U-TOE's order, then ours."""
     sizes = {symbol.name: symbol.size for symbol in symbols if symbol.region == "flash"}
     calls = {call.group.output: index for index, call in enumerate(program.calls)}
     total = sum(microseconds(board, trials) for trials in timings.steps)
@@ -28,10 +28,8 @@ def record(
         if node.output in calls:
             call, trials = program.calls[calls[node.output]], timings.steps[calls[node.output]]
             nodes, scratch, used = call.group.nodes, call.scratch_bytes, set(call.symbols)
-        elif node.op == "reshape":  # the same bytes under another name
+        else:  # the same bytes under another name
             nodes, scratch, used, trials = [node], 0, set(), []
-        else:  # fused into a later one
-            continue
         constants = _parameters(nodes)
         for tensor in constants:
             if tensor not in names:
@@ -45,9 +43,9 @@ def record(
             "params": [names[tensor] for tensor in constants],
             "memory": scratch + _activation_bytes(nodes) if trials else 0,
             "storage": sum(tensor.nbytes for tensor in constants),
-            "op": " + ".join(each.label for each in nodes),
-            "layers": list(dict.fromkeys(each.name for each in nodes)),
-            "macs": sum(each.macs for each in nodes),
+            "op": " + ".join(part.label for part in nodes),
+            "layers": list(dict.fromkeys(part.name for part in nodes)),
+            "macs": sum(part.macs for part in nodes),
             "instructions": _instructions(board, trials),
             "flash": sum(sizes.get(name, 0) for name in used) if sizes else None,
         }
@@ -76,11 +74,11 @@ def _instructions(board: Board, trials: Sequence[Trial]) -> int | None:
 
 
 def _parameters(nodes: Sequence[Node]) -> list[Tensor]:
-    """Less the bias of zeros that a reader gives a layer without one."""
+    """Lists the constants, less the bias of zeros that a reader gives a layer without one."""
     return list(
         dict.fromkeys(
             tensor
-            for node in nodes
+            for node in innermost(nodes)
             for tensor in node.inputs
             if tensor.data is not None and (tensor.name not in ("", node.name) or tensor.data.any())
         )
@@ -89,7 +87,7 @@ def _parameters(nodes: Sequence[Node]) -> list[Tensor]:
 
 def _activation_bytes(nodes: Sequence[Node]) -> int:
     read = {tensor for node in nodes for tensor in node.inputs if tensor.data is None}
-    return sum(tensor.nbytes for tensor in read - {node.output for node in nodes}) + nodes[-1].output.nbytes
+    return sum(tensor.nbytes for tensor in (*(read - {node.output for node in nodes}), *nodes[-1].outputs))
 
 
 def _unique(name: str, taken: Collection[str]) -> str:
@@ -105,10 +103,10 @@ def table(facts: Mapping[str, Any]) -> list[str]:
         return "-" if value is None else f"{value:,}"
 
     rows = [["Time (us)", "Share", "Instructions", "Parameters", "RAM", "Flash", "Operator", "Layer"]]
-    for name, each in facts["ops_record"].items():
-        sizes = (count(each[key]) for key in ("instructions", "storage", "memory", "flash"))
-        label = " + ".join((name, *each["layers"][1:]))
-        rows.append([f"{each['time_us']:,.1f}", f"{each['time_percent']:.1f}%", *sizes, each["op"], label])
+    for name, entry in facts["ops_record"].items():
+        sizes = (count(entry[key]) for key in ("instructions", "storage", "memory", "flash"))
+        label = " + ".join((name, *entry["layers"][1:]))
+        rows.append([f"{entry['time_us']:,.1f}", f"{entry['time_percent']:.1f}%", *sizes, entry["op"], label])
     rows.append([f"{facts['time_us']:,.1f}", "", count(facts["instructions"]), "", "", "", "", "in one run"])
     timing = f"emulated at {facts['clock_hz'] / 1e6:g} MHz" if facts["clock_hz"] else "measured"
     return [*align(rows, ">>>>>><<"), f"Times are {timing}; sizes are in bytes."]

@@ -28,7 +28,7 @@ class Timings:
 
 
 def microseconds(board: Board, trials: Sequence[Trial]) -> float:
-    """The mean, finer than the whole microseconds that a trial reports."""
+    """Returns the mean, finer than the whole microseconds that a trial reports."""
     if trials and trials[0].instructions is not None and board.clock_hz:
         return fmean(trial.instructions or 0 for trial in trials) * 1e6 / board.clock_hz
     return fmean([(trial.nsec or 0) / 1000 for trial in trials] or [0])
@@ -52,13 +52,15 @@ class SteppingFirmware:
                 device, samples, rows, lambda _: [device.run_step(index, limit) for index in range(count)]
             )
         verification = samples.verify(rows, outputs, tolerance)
-        return Timings([list(each) for each in zip(*steps, strict=True)], whole, verification, device.mishaps)
+        return Timings(
+            [list(trials) for trials in zip(*steps, strict=True)], whole, verification, device.mishaps
+        )
 
-    def results(self, samples: Samples, row: int) -> list[tuple[list[Node], bytes]]:
-        """Each call's layers, and their output for one sample."""
+    def results(self, samples: Samples, row: int) -> list[tuple[Sequence[Node], bytes]]:
+        """Returns each call's layers, and their output for one sample."""
         limit = time_limit(self._board, samples)
 
-        def step_through(_: int) -> list[tuple[list[Node], bytes]]:
+        def step_through(_: int) -> list[tuple[Sequence[Node], bytes]]:
             found = []
             for index, call in enumerate(self._calls):
                 device.run_step(index, limit)

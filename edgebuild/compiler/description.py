@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from edgebuild.compiler.ir.graph import Graph, Tensor
+from edgebuild.compiler.ir.graph import Graph, Tensor, innermost
 
 
 def describe_tensor(tensor: Tensor) -> dict[str, Any]:
@@ -13,7 +13,10 @@ def describe_tensor(tensor: Tensor) -> dict[str, Any]:
 
 
 def parameter_bytes(graph: Graph) -> int:
-    return sum(each.nbytes for each in {x for node in graph.nodes for x in node.inputs if x.data is not None})
+    nodes = [
+        part for node in graph.nodes for part in (innermost([node]) if node.operator.regions else [node])
+    ]
+    return sum(tensor.nbytes for tensor in {x for node in nodes for x in node.inputs if x.is_constant})
 
 
 def describe(graph: Graph) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from edgebuild.compiler.ir import rules
 from edgebuild.compiler.ir.graph import Graph, shapes_by_name
+from edgebuild.compiler.passes.integers import float_layers
+from edgebuild.compiler.passes.pipeline import ON_LOAD, run_passes
 from edgebuild.errors import InputError, suggest
 from edgebuild.files import StrPath, read_bytes
 
@@ -23,13 +25,9 @@ def read_model_file(path: StrPath) -> bytes:
     return content
 
 
-def load_model(
-    path: StrPath, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
-) -> Graph:
-    """`dims` gives symbolic dimensions their sizes; `shapes` gives whole input shapes by name or number."""
-    name = str(path)
+def _checked_suffix(name: str, content: bytes) -> str:
+    """Returns the ending of a model's name, unless that or the content shows that it cannot be read."""
     suffix = name.rpartition(".")[2].lower()
-    content = read_model_file(path)
     for start, description in _NOT_MODELS.items():
         if content.startswith(start):
             is_keras = b"model.weights.h5" in content[-4096:]
@@ -38,7 +36,29 @@ def load_model(
         raise InputError(f"{name}: a model's name must end in .onnx, .tflite, .pt2 or .pt")
     if suffix == "onnx" and content[4:8] == b"TFL3":
         raise InputError(f"{name}: this is a TFLite model; give it the ending .tflite")
+    return suffix
 
+
+def load_model(
+    path: StrPath, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+) -> Graph:
+    """Reads a model, and runs the passes that do not depend on a target.
+
+    `dims` gives symbolic dimensions their sizes; `shapes` gives whole input shapes by name or number.
+    """
+    graph = run_passes(read_graph(path, dims, shapes), ON_LOAD)
+    if graph.format == "onnx" and (names := float_layers(graph)):
+        listed = ", ".join(map(repr, names))
+        graph.warnings.append(f"{path}: is quantised, but these layers compute in float: {listed}")
+    return graph
+
+
+def read_graph(
+    path: StrPath, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+) -> Graph:
+    """Translates a model file as it stands."""
+    name, content = str(path), read_model_file(path)
+    suffix = _checked_suffix(name, content)
     # Each reader brings a large library with it, so only the one in use is imported.
     if suffix == "tflite":
         from edgebuild.compiler.frontends.tflite.reader import read_tflite

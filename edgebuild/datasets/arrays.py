@@ -10,7 +10,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from edgebuild.compiler.ir.graph import Array, Shape, Tensor
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.types import Array, Shape
 from edgebuild.datasets.dataset import Dataset, Row
 from edgebuild.errors import InputError, first_line
 from edgebuild.units import format_bytes

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from edgebuild.compiler.ir import fixedpoint
-from edgebuild.compiler.ir.graph import Array, Shape, Tensor
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.types import Array, Shape
 from edgebuild.errors import InputError
 from edgebuild.units import format_shape
 

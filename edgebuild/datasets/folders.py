@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from edgebuild.compiler.ir.graph import Array, Tensor
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.types import Array
 from edgebuild.datasets import tables
 from edgebuild.datasets.arrays import MAX_AT_ONCE, StoredArray
 from edgebuild.datasets.dataset import Dataset

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from edgebuild.compiler.ir.graph import Array, Tensor
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.types import Array
 from edgebuild.datasets.dataset import channel_axis
 from edgebuild.errors import InputError, first_line
 

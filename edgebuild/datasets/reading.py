@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from edgebuild import progress
-from edgebuild.compiler.ir.graph import Array, Shape, Tensor
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.types import Array, Shape
 from edgebuild.compiler.reference.probes import MAX_BYTES
 from edgebuild.datasets import arrays, folders, iterables, tables
 from edgebuild.datasets.dataset import Dataset, significant

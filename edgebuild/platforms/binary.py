@@ -9,7 +9,11 @@ from typing import Any
 from edgebuild import process
 from edgebuild.compiler.codegen import ctext
 from edgebuild.compiler.codegen.program import Program, generate
-from edgebuild.compiler.ir.graph import Graph
+from edgebuild.compiler.codegen.registry import Target
+from edgebuild.compiler.codegen.selection import Selector
+from edgebuild.compiler.ir.graph import Graph, innermost
+from edgebuild.compiler.ir.operator import Trait
+from edgebuild.compiler.ops.fused import Group
 from edgebuild.targets.cores import VECTOR_ALIGNMENT, VectorUnit
 from edgebuild.targets.platforms import Machine
 from edgebuild.tools import package_version
@@ -17,18 +21,22 @@ from edgebuild.units import round_up
 
 
 def build_object(
-    graph: Graph, name: str, machine: Machine, out: Path, work: Path, in_steps: bool = False
+    graph: Graph, name: str, machine: Machine, out: Path, work: Path, in_steps: bool = False, pieces: int = 1
 ) -> Program:
-    """`in_steps` adds NAME_steps: a function for each of the program's calls."""
-    is_float = all(node.has_float_kernel or node.op == "reshape" for node in graph.nodes)
+    """Builds the object. `in_steps` adds NAME_steps: a function for each of the program's calls.
+
+    `pieces` is as for `generate`.
+    """
     target, unit = None, VectorUnit(1, 16)
+    selector = Selector(Target(unit=unit))
+    groups = [Group([node]) for node in innermost(graph.nodes) if not node.has(Trait.VIEW)]
     # Importing TVM takes seconds, which a model that is integer throughout need not wait.
-    if is_float or any(node.has_float_kernel for node in graph.nodes):
+    if not groups or any(map(selector.is_by_tvm, groups)):
         from edgebuild.compiler.codegen.kernels.float32 import llvm
 
         target = llvm.target_for(machine)
         unit = llvm.vector_unit(target)
-    program = generate(graph, name, unit=unit)
+    program = generate(graph, name, unit=unit, pieces=pieces)
     (out / f"{name}.h").write_text(program.header, encoding="ascii")
     offsets = _write_weights(program, work / "weights.bin")
     embedding = {
@@ -37,7 +45,7 @@ def build_object(
         "is_mach_o": sys.platform == "darwin" and not machine.triple,
     }
 
-    if is_float and all(call.function in program.lowered for call in program.calls):
+    if target is not None and not program.needs_c:
         file = "".join(f"\\5C{byte:03o}" for byte in bytes((work / "weights.bin").resolve()))
         assembly = ctext.render("weights.s.j2", **embedding, file=file)
         result = "signext i32" if machine.architecture == "riscv64" else "i32"
@@ -64,7 +72,7 @@ def build_object(
 
 
 def _write_weights(program: Program, path: Path) -> dict[str, int]:
-    """The assembler copies this file into the object. As source text, large weights would take minutes."""
+    """Writes a file for the assembler to copy in. As source text, large weights would take minutes."""
     offsets = {}
     with path.open("wb") as file:
         for symbol, values in program.constants.items():

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from edgebuild.compiler.ir.graph import Array
+from edgebuild.compiler.ir.types import Array
 from edgebuild.errors import InputError, MismatchError, suggest
 from edgebuild.files import StrPath, read_json
 from edgebuild.targets.platforms import host_can_run

@@ -10,7 +10,8 @@ import numpy as np
 
 from edgebuild import process
 from edgebuild.compiler.description import describe_tensor
-from edgebuild.compiler.ir.graph import Array, Graph
+from edgebuild.compiler.ir.graph import Graph
+from edgebuild.compiler.ir.types import Array
 from edgebuild.errors import EdgebuildError
 from edgebuild.platforms.binary import link_library
 from edgebuild.platforms.library import Model

@@ -9,7 +9,7 @@ import yaml
 from google.protobuf import json_format
 from onnx import numpy_helper
 
-from edgebuild.compiler.ir.graph import Array
+from edgebuild.compiler.ir.types import Array
 from edgebuild.datasets.arrays import StoredArray
 from edgebuild.errors import InputError, first_line
 from edgebuild.files import StrPath, read_text

@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 
 from edgebuild import progress
-from edgebuild.compiler.ir.graph import Array, Graph
+from edgebuild.compiler.ir.graph import Graph
+from edgebuild.compiler.ir.types import Array
 from edgebuild.compiler.reference import onnx_session
 from edgebuild.datasets.dataset import Dataset
 from edgebuild.datasets.reading import class_labels

@@ -16,7 +16,8 @@ from onnxruntime.quantization.calibrate import TensorsData
 from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
 
 from edgebuild import progress
-from edgebuild.compiler.ir.graph import Array, Graph
+from edgebuild.compiler.ir.graph import Graph
+from edgebuild.compiler.ir.types import Array
 from edgebuild.compiler.load import load_model
 from edgebuild.compiler.reference import onnx_session
 from edgebuild.datasets import open_dataset
@@ -100,7 +101,7 @@ def quantize(
 
 
 def is_quantized(graph: Graph) -> bool:
-    return any(node.is_quantized or (node.macs and node.output.dtype == "int32") for node in graph.nodes)
+    return graph.is_quantized or any(node.macs and node.output.dtype == "int32" for node in graph.nodes)
 
 
 def _unfit_nodes(model: onnx.ModelProto, observers: Mapping[str, Observer]) -> set[str]:

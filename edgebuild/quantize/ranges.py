@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edgebuild.compiler.ir.graph import Array
+from edgebuild.compiler.ir.types import Array
 from edgebuild.project.keys.quantizing import Options
 
 Range = tuple[float, float]

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from edgebuild.compiler.codegen.program import Program
+from edgebuild.compiler.codegen.selection import Selector
 from edgebuild.compiler.description import describe_tensor
-from edgebuild.compiler.ir.graph import Array, Graph
-from edgebuild.compiler.passes.fusion import fuse
+from edgebuild.compiler.ir.graph import Graph
+from edgebuild.compiler.ir.types import Array
+from edgebuild.compiler.passes.fusion import groups_of
 from edgebuild.compiler.reference.divergence import NOT_WITH_STATE, first_difference
 from edgebuild.compiler.reference.samples import Samples
 from edgebuild.files import write_json
@@ -68,7 +70,10 @@ def explain(job: Job, sample: int) -> str:
     graph, machine = read_model(job), Machine.of(job.settings["machine"])
     if graph.states:
         return NOT_WITH_STATE
-    groups, (folder, work) = fuse(graph), (Path(tempfile.mkdtemp(dir=job.work)) for _ in range(2))
+    groups, (folder, work) = (
+        groups_of(graph, Selector()),
+        (Path(tempfile.mkdtemp(dir=job.work)) for _ in range(2)),
+    )
     opened = replace(graph, outputs=[group.output for group in groups])
     inputs = [array[sample : sample + 1] for array in Samples.load(job.inputs["probes"]).inputs]
     program = binary.build_object(opened, job.settings["name"], machine, folder, work)

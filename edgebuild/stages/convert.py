@@ -1,6 +1,6 @@
 """Stage `convert`."""
 
-from edgebuild.compiler.frontends import pytorch
+from edgebuild.compiler import pytorch
 from edgebuild.step import Job
 
 

@@ -6,7 +6,6 @@ from edgebuild.boards.evaluation import describe_mishaps, trial_rows
 from edgebuild.boards.stepping import SteppingFirmware, microseconds
 from edgebuild.compiler.codegen.program import Program
 from edgebuild.compiler.ir.graph import Graph
-from edgebuild.compiler.passes.lookups import merge_lookups
 from edgebuild.compiler.reference.samples import Samples
 from edgebuild.errors import InputError
 from edgebuild.files import write_json
@@ -25,7 +24,7 @@ Measurement = tuple[Program, list[float], dict[str, Any]]
 
 
 def run(job: Job) -> None:
-    given, graph, samples = job.settings, merge_lookups(read_model(job)), Samples.load(job.inputs["samples"])
+    given, graph, samples = job.settings, cuts.prepared(read_model(job)), Samples.load(job.inputs["samples"])
     if not (layers := cuts.cut(graph)):
         raise InputError(
             f"{given['model_path']}: has no operators to measure; set `schedule: false` in case.yml"

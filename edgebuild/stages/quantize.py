@@ -11,7 +11,7 @@ import onnx
 from edgebuild.compiler.description import parameter_bytes
 from edgebuild.compiler.ir.graph import Graph
 from edgebuild.compiler.load import load_model
-from edgebuild.compiler.passes import integers as qdq
+from edgebuild.compiler.passes.integers import float_layers
 from edgebuild.datasets import open_dataset
 from edgebuild.errors import InputError
 from edgebuild.files import write_json
@@ -28,7 +28,7 @@ def run(job: Job) -> None:
     target, is_done = job.out / f"{given['name']}.{graph.format}", quantizer.is_quantized(graph)
     figures = _pass_through(job, graph, target) if is_done else _quantize(job, graph, options, target)
     result = load_model(target)
-    if not is_done and (names := qdq.float_layers(result)):
+    if not is_done and (names := float_layers(result)):
         job.warnings.append(f"{source}: these layers still compute in float: {', '.join(map(repr, names))}")
     if not quantizer.is_quantized(result):
         raise InputError(
@@ -45,7 +45,7 @@ def run(job: Job) -> None:
             "after": target.stat().st_size,
         },
         "parameter_bytes": {"before": parameter_bytes(graph), "after": parameter_bytes(result)},
-        "float_layers": qdq.float_layers(result),
+        "float_layers": float_layers(result),
         **figures,
     }
     write_json(job.out / "quantize.json", record)

@@ -1,6 +1,8 @@
 """What the kernel generators need to know about a processor, and about the user's goal."""
 
+import tomllib
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -16,18 +18,15 @@ class Core:
         return self.isa == "mve"
 
 
-_THUMB_BLOCKS = ((4, 2), (3, 2), (1, 8), (1, 4), (1, 2))
-_WIDE_BLOCKS = ((4, 4), (3, 4), (4, 2), (1, 8), (1, 4), (1, 2))
+def _read_cores() -> dict[str, Core]:
+    tables = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+    return {
+        name: Core(**{**facts, "blocks": tuple(map(tuple, facts["blocks"]))})
+        for name, facts in tables.items()
+    }
 
-CORES = {
-    "portable": Core("c", ((4, 2), (3, 2), (1, 4), (1, 2)), strip=4, float_sums=16),
-    "cortex-m0": Core("c", ((4, 1), (1, 2)), strip=2, float_sums=4, unaligned=False),
-    "cortex-m3": Core("thumb2", _THUMB_BLOCKS, strip=5, float_sums=4),
-    "cortex-m4": Core("dsp", _THUMB_BLOCKS, strip=5, float_sums=20),
-    "cortex-m7": Core("dsp", _THUMB_BLOCKS, strip=5, float_sums=20),
-    "cortex-m55": Core("mve", ((1, 4),), strip=3, float_sums=20),
-    "rv32": Core("c", _WIDE_BLOCKS, strip=6, float_sums=4, unaligned=False),
-}
+
+CORES = _read_cores()
 
 
 @dataclass(frozen=True)

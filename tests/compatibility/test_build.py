@@ -83,9 +83,15 @@ def new_baseline(rebuilt):
     return copy.json("baseline.json")["figures"]
 
 
-@pytest.mark.parametrize("name", BASELINE)
+@pytest.mark.parametrize("name", sorted(set(BASELINE) - {"memory@qemu-m4"}))
 def test_layers_keep_their_names(new_baseline, name):
     assert sorted(new_baseline[name]["layers"]) == sorted(BASELINE[name]["layers"])
+
+
+def test_a_recurrent_layer_keeps_the_name_of_its_first_step(new_baseline):
+    """The stored baseline also has an entry for each further step, and for copies of the state."""
+    assert {"t4", "t4 #7"} < set(BASELINE["memory@qemu-m4"]["layers"])
+    assert list(new_baseline["memory@qemu-m4"]["layers"]) == ["t4"]
 
 
 def test_the_baseline_fails_a_wider_layer_and_names_it(old):

@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from edgebuild import progress
-from edgebuild.compiler.ir.graph import Graph, Quantization, Tensor
+from edgebuild.compiler.ir.graph import Graph, Tensor
+from edgebuild.compiler.ir.types import Quantization
 from edgebuild.compiler.reference import probes as data
 from edgebuild.datasets import from_indexable, length_hinted, open_dataset, read_data
 from edgebuild.datasets.dataset import Dataset

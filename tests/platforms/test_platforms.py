@@ -10,8 +10,9 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 import edgebuild
-from edgebuild.compiler.passes.layout import channels_last
+from edgebuild.compiler.codegen.program import generate
 from edgebuild.errors import InputError
+from edgebuild.targets.cores import VectorUnit
 from tests.support.project import REPOSITORY
 from tests.support.random_onnx import OnnxModel, small_onnx
 from tests.support.random_tflite import RandomModel
@@ -97,7 +98,8 @@ def test_a_channels_last_export_needs_no_transposes(tmp_path):
     subject = Subject(
         tmp_path, model.serialize(model.op("Gemm", model.op("Flatten", y), model.weights(72, 5)))
     )
-    assert "transpose" not in [node.op for node in channels_last(subject.graph).nodes]
+    program = generate(subject.graph, "model", unit=VectorUnit(4, 16))
+    assert "transpose" not in [call.group.anchor.op for call in program.calls]
     subject.compiled()
 
 

@@ -10,7 +10,6 @@ import yaml
 
 from edgebuild.compiler.codegen.program import generate
 from edgebuild.compiler.load import load_model
-from edgebuild.compiler.passes.layout import channels_last
 from edgebuild.profiles import cuts
 from tests.support.project import small_tflite
 from tests.support.random_onnx import OnnxModel, random_onnx
@@ -99,7 +98,7 @@ def test_what_crosses_a_cut_is_all_that_the_rest_needs(tmp_path, seed):
         read = {tensor for node in later for tensor in node.inputs} | set(graph.outputs)
         assert set(layer.crossing) == {x for x in read if x.data is None} - {node.output for node in later}
     if not seed % 2:
-        program = generate(channels_last(cuts.labelled(graph, layers)), "model")
+        program = generate(cuts.labelled(graph, layers), "model")
         owners = cuts.layer_of_each(program.calls, len(layers))
         heavy = [at for at, layer in enumerate(layers) if any(node.macs for node in layer.nodes)]
         assert heavy == [at for at, call in zip(owners, program.calls, strict=True) if call.group.anchor.macs]

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from edgebuild import quantize as library
-from edgebuild.compiler.passes import integers as qdq
+from edgebuild.compiler.passes.integers import float_layers
 from edgebuild.formats.calibration import METHODS
 from edgebuild.project.keys.quantizing import Options
 from edgebuild.quantize.ranges import Observer
@@ -176,7 +176,7 @@ def test_upsampling_and_normalising_stay_integer(tmp_path):
     subject = Subject(
         tmp_path, library.quantize(real.path, real.samples.inputs[0]).model.SerializeToString(), 8
     )
-    assert qdq.float_layers(subject.graph) == []
+    assert float_layers(subject.graph) == []
     subject.on_board("qemu-m4", exact=True)
     subject.compiled(exact=True)
     assert (

@@ -54,6 +54,7 @@ class Subject:
 
     def __init__(self, folder, content, count=4, **reading):
         self.folder = folder
+        self.pieces = 1
         self.path = folder / ("model.tflite" if is_tflite(content) else "model.onnx")
         self.path.write_bytes(content)
         self.graph = load_model(self.path, **reading)
@@ -95,7 +96,7 @@ class Subject:
         return self.samples.verify(range(len(self.samples)), results, TOLERANCE)
 
     def generate(self, core="portable", optimize="speed"):
-        program = generate(self.graph, "model", core, optimize)
+        program = generate(self.graph, "model", core, optimize, pieces=self.pieces)
         program.write(self.folder)
         return program
 
@@ -127,7 +128,7 @@ class Subject:
     def compiled(self, platform="host", exact=False, **changes):
         out, work = (Path(tempfile.mkdtemp(dir=self.folder)) for _ in range(2))
         machine, inputs = Machine.of({**built_in()[platform], **changes}), self.samples.inputs
-        program = binary.build_object(self.graph, "model", machine, out, work)
+        program = binary.build_object(self.graph, "model", machine, out, work, pieces=self.pieces)
         if platform == "host":
             results = running.open_library(
                 self.graph, "model", program.arena_bytes, machine, out

@@ -25,7 +25,7 @@ _Conflicts = dict[Buffer, list[tuple[Buffer, int, int]]]
 
 
 def plan(buffers: Sequence[Buffer], overlaps: Overlaps, alignment: int = ALIGNMENT) -> dict[Buffer, int]:
-    """Offsets with a low peak.
+    """Returns offsets with a low peak.
 
     Buffers are put as low as they go, one after another. The order decides the result, so a
     search moves buffers near the peak forward in it. The same buffers always give the same plan.

@@ -9,16 +9,18 @@ import jinja2
 import numpy as np
 
 from edgebuild.compiler.codegen.kernel import SELF
-from edgebuild.compiler.ir.graph import Array
+from edgebuild.compiler.ir.types import DTYPES, Array
 
-C_TYPES = {
-    **{"float32": "float", "float64": "double", "bool": "uint8_t"},
-    **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+C_TYPES = {name: f"{name}_t" for name in DTYPES} | {
+    "float32": "float",
+    "float64": "double",
+    "bool": "uint8_t",
 }
+RANGE_PARAMETERS = ", int32_t begin, int32_t end"
 
 
 def float_literal(value: float) -> str:
-    """The shortest text that gives back exactly this float32."""
+    """Returns the shortest text that gives back exactly this float32."""
     if math.isnan(value):
         return "NAN"
     if math.isinf(value):
@@ -29,11 +31,11 @@ def float_literal(value: float) -> str:
 def int_literal(value: int) -> str:
     if value in (-(2**31), -(2**63)):
         return f"INT{value.bit_length()}_MIN"
-    return f"{value:d}{'u' * (value >= 2**63)}"
+    return f"{value:d}u" if value >= 2**63 else f"{value:d}"
 
 
 def literal(value: Any, dtype: str) -> str:
-    """A number that has this type wherever it stands."""
+    """Returns a number that has this type wherever it stands."""
     if dtype == "float64":
         text = repr(float(value)) if math.isfinite(value) else f"(double){float_literal(value)}"
     else:
@@ -44,7 +46,7 @@ def literal(value: Any, dtype: str) -> str:
 
 
 def comment(text: str) -> str:
-    """A user's text, made harmless inside /* */: no end of comment, trigraph, line break or non-ASCII."""
+    """Makes a user's text harmless inside /* */: no end of comment, trigraph, line break or non-ASCII."""
     plain = re.sub(r"[^ -~]|[*?\\]", "_", text)
     return plain if len(plain) <= 80 else f"{plain[:77]}..."
 
@@ -89,7 +91,7 @@ def indented(source: str) -> str:
 
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    loader=jinja2.FileSystemLoader(sorted(Path(__file__).parent.glob("**/templates"))),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
@@ -99,7 +101,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters.update(
     address=_address, float_literal=float_literal, comment=comment, assembly=_assembly, array_body=array_body
 )
-_TEMPLATES.globals.update(SELF=SELF, C_TYPES=C_TYPES)
+_TEMPLATES.globals.update(SELF=SELF, C_TYPES=C_TYPES, RANGE_PARAMETERS=RANGE_PARAMETERS)
 
 
 def render(template: str, **values: Any) -> str:

@@ -1,10 +1,12 @@
 """What a kernel generator hands to the program."""
 
+import itertools
 import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.types import Shape
 
 SELF = "EB_THIS_FUNCTION"  # stands for a function's own name, so that equal functions can be shared
 
@@ -31,12 +33,33 @@ class Argument(NamedTuple):
     overlap: Overlap = NEVER
 
 
+@dataclass(frozen=True)
+class Ranges:
+    """The parts of its output that a kernel can compute alone: from `begin` to before `end` along an axis."""
+
+    shape: Shape  # has the output's elements in their order
+    axis: int
+    step: int = 1  # of `begin`, and of `end` unless that is the axis's size
+
+    @property
+    def can_split(self) -> bool:
+        return self.shape[self.axis] >= 2 * self.step
+
+    def split(self, pieces: int) -> list[tuple[int, ...]]:
+        """Returns the begins and ends of up to that many ranges, of about one size, that cover the output."""
+        steps = self.shape[self.axis] // self.step
+        begins = sorted({steps * piece // pieces * self.step for piece in range(pieces)})
+        return list(itertools.pairwise([*begins, self.shape[self.axis]]))
+
+
 @dataclass
 class Kernel:
-    """Called as f(arguments..., output, scratch...), each a pointer."""
+    """Called as f(arguments..., output, scratch...), each a pointer, and with `ranges` then begin and end."""
 
     arguments: list[Argument]
     scratch: list[int] = field(default_factory=list)  # bytes of each buffer
     source: str = ""  # a C function named SELF
     helper: str = ""  # a function named SELF, which the source calls as EB_HELPER
     lowered: Any = None  # in place of the source: a TVM function, for LLVM to compile
+    ranges: Ranges | None = None
+    uses_helpers: bool = True  # those of scalar.h and vector.h

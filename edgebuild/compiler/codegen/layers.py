@@ -8,14 +8,14 @@ from edgebuild.compiler.codegen.program import Program
 
 
 def describe(program: Program) -> dict[str, Any]:
-    """`flash` is a layer's constants, and `ram` all that is alive in the arena while it runs."""
+    """Describes each call: `flash` is its constants, and `ram` all that is alive in the arena then."""
     changes = [0] * (len(program.calls) + 2)
     for _, size, first, last in program.buffers:
         changes[max(first, 0)] += size
         changes[max(last, 0) + 1] -= size
     layers, seen, names = [], set[str](), Counter[str]()
     for call, alive in zip(program.calls, itertools.accumulate(changes), strict=False):
-        nodes, constants = call.group.nodes, {each for each in call.addresses if isinstance(each, str)} - seen
+        nodes, constants = call.group.nodes, set(call.constants) - seen
         name = nodes[0].name or nodes[0].label
         names[name] += 1
         seen |= constants
@@ -23,10 +23,8 @@ def describe(program: Program) -> dict[str, Any]:
             {
                 "name": name if names[name] == 1 else f"{name} #{names[name]}",
                 "op": " + ".join(node.label for node in nodes),
-                "operations": sum(
-                    node.macs + max(each.size for each in (node.inputs[0], node.output)) for node in nodes
-                ),
-                "flash": sum(program.constants[each].nbytes for each in constants),
+                "operations": sum(node.macs + max(node.inputs[0].size, node.output.size) for node in nodes),
+                "flash": sum(program.constants[symbol].nbytes for symbol in constants),
                 "ram": alive,
             }
         )

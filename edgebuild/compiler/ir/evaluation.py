@@ -9,7 +9,8 @@ import numpy as np
 from edgebuild.compiler.ir import fixedpoint
 from edgebuild.compiler.ir.expr import Expr, numpy_type
 from edgebuild.compiler.ir.formula import Formula
-from edgebuild.compiler.ir.graph import Array, Tensor
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.types import Array
 
 _AT_ONCE = 2**21  # elements; a longer reduction goes in pieces
 
@@ -35,6 +36,8 @@ _OPS: dict[str, Callable[..., Any]] = {
     "max": np.maximum,
     "where": np.where,
     "cast": np.asarray,
+    "named": np.asarray,
+    "nearest": lambda kept, _: kept,
     "erf": np.vectorize(math.erf, otypes=[float]),
     "round": fixedpoint.round_away,
     "high_product": fixedpoint.high_product,
@@ -44,11 +47,13 @@ _REDUCTIONS: dict[str, Any] = {"sum": np.add, "prod": np.multiply, "max": np.max
 
 
 def evaluate(formula: Formula, values: Mapping[Tensor, Array]) -> Array:
-    """`values` has the inputs that are not constants. A result that only repeats values takes no memory."""
-    scope = _Scope(values, None, len(formula.index), math.prod(formula.shape))
-    for depth, each in enumerate(reversed(formula.index)):
-        if each.op == "counter":
-            scope.known[each] = _along(depth, 0, each.value)
+    """Computes the result from the inputs that are not constants. One that repeats values takes no memory."""
+    scope = _Scope(values, None, len(formula.index), formula.size)
+    for depth, place in enumerate(reversed(formula.index)):
+        if place.op == "counter":
+            scope.known[place] = _along(depth, 0, place.value)
+    for load in formula.loads_in_step:  # far quicker than indexing
+        scope.known[load] = scope.array(load.value).reshape(formula.shape)
     with np.errstate(all="ignore"):
         return np.broadcast_to(scope.value(formula.body), formula.shape)
 
@@ -63,8 +68,14 @@ class _Scope:
     def __init__(
         self, tensors: Mapping[Tensor, Array], outer: "tuple[_Scope, Expr] | None", depth: int, size: int
     ) -> None:
-        self._tensors, self._outer, self._depth, self._size = tensors, outer, depth, size
+        self._tensors = tensors
+        self._outer = outer
+        self._depth = depth
+        self._size = size
         self.known: dict[Expr, Array] = {}
+
+    def array(self, tensor: Tensor) -> Array:
+        return np.asarray(self._tensors[tensor] if tensor.data is None else tensor.data, tensor.dtype)
 
     def value(self, expr: Expr) -> Array:
         if self._outer and self._outer[1] not in expr.counters:
@@ -80,12 +91,12 @@ class _Scope:
             return self._reduce(_REDUCTIONS[expr.op.removeprefix("reduce_")], expr.value, expr.args[0])
         args = tuple(map(self.value, expr.args))
         if expr.op == "load":
-            tensor = expr.value
-            return (self._tensors[tensor] if tensor.data is None else tensor.data).reshape(tensor.shape)[args]
+            return self.array(expr.value).reshape(-1 if len(args) == 1 else expr.value.shape)[args]
         return (_OPS.get(expr.op) or getattr(np, expr.op))(*args)
 
     def _reduce(self, function: Any, counter: Expr, body: Expr) -> Any:
-        step, total = max(1, _AT_ONCE // max(1, self._size)), None
+        step = max(1, _AT_ONCE // max(1, self._size))
+        total = None
         for start in range(0, counter.value, step):
             places = _along(self._depth, start, min(start + step, counter.value))
             inner = _Scope(self._tensors, (self, counter), self._depth + 1, self._size * places.size)

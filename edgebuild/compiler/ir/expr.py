@@ -1,18 +1,20 @@
 """Expressions over loop counters and the elements of tensors.
 
-Both sides of a `where` are computed, so every index must be in range on its own. Integers wrap around,
-and a division by zero gives 0.
+This is the compiler's one expression language: it runs in numpy, and prints to C and to TVM. Both sides of
+a `where` may be computed, so every index must be in range on its own. Integers wrap around, and a division
+by zero gives 0.
 """
 
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from edgebuild.compiler.ir.graph import Shape, Tensor
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.types import Shape
 
 INDEX = "index"  # the type of counters and offsets: 32 bits that never overflow
 
@@ -28,11 +30,12 @@ _ON_INDICES: dict[str, Callable[[int, int], int]] = {
 class Expr:
     """`value` is a constant's number, a counter's extent, a load's tensor or a reduction's counter."""
 
-    __slots__ = ("args", "counters", "dtype", "op", "value")
+    __slots__ = ("args", "counters", "depth", "dtype", "op", "value")
     __array_ufunc__ = None  # so that a numpy number on the left leaves the operation to us
 
     def __init__(self, op: str, dtype: str, args: Sequence["Expr"] = (), value: Any = None) -> None:
         self.op, self.dtype, self.args, self.value = op, dtype, tuple(args), value
+        self.depth: int = 1 + max((arg.depth for arg in args), default=0)
         found = frozenset([self] if op == "counter" else ()).union(*(arg.counters for arg in args))
         self.counters: frozenset[Expr] = found - {value} if op.startswith("reduce_") else found
 
@@ -62,14 +65,14 @@ class Expr:
         return binary("mul", other, self)
 
     def __truediv__(self, other: "Operand") -> "Expr":
-        """Integers are rounded towards zero."""
+        """Divides, and rounds integers towards zero."""
         return binary("div", self, other)
 
     def __rtruediv__(self, other: "Operand") -> "Expr":
         return binary("div", other, self)
 
     def __mod__(self, other: "Operand") -> "Expr":
-        """With the sign of the dividend."""
+        """Returns the remainder, with the sign of the dividend."""
         return binary("fmod" if self.is_float else "rem", self, other)
 
     def __and__(self, other: "Operand") -> "Expr":
@@ -115,7 +118,7 @@ class Expr:
         return minimum(maximum(self, low), high)
 
     def to(self, dtype: str) -> "Expr":
-        """From a float, an integer is rounded towards zero and stops at its limits; NaN gives 0."""
+        """Converts it. A float is rounded towards zero and stops at an integer's limits; NaN gives 0."""
         if dtype == self.dtype:
             return self
         if dtype == "bool":
@@ -124,7 +127,8 @@ class Expr:
             return constant(self.value, dtype)
         if not self.is_float or dtype.startswith("float"):
             return Expr("cast", dtype, [self])
-        limits, real = np.iinfo(numpy_type(dtype)), np.dtype(self.dtype).type
+        limits = np.iinfo(numpy_type(dtype))
+        real = np.dtype(self.dtype).type
         below = np.nextafter(real(limits.max + 1), real(0))
         return Expr("cast", dtype, [where(self.equals(self), self.clip(limits.min, float(below)), 0)])
 
@@ -147,16 +151,16 @@ def counter(extent: int) -> Expr:
 
 
 def _alike(*operands: Operand) -> list[Expr]:
-    """A plain number takes the type of the expression beside it."""
-    dtypes = {each.dtype for each in operands if isinstance(each, Expr)} or {INDEX}
+    """Gives each plain number the type of the expression beside it."""
+    dtypes = {operand.dtype for operand in operands if isinstance(operand, Expr)} or {INDEX}
     if len(dtypes) > 1:
         raise TypeError(f"{' and '.join(sorted(dtypes))} do not go together")
-    return [each if isinstance(each, Expr) else constant(each, *dtypes) for each in operands]
+    return [operand if isinstance(operand, Expr) else constant(operand, *dtypes) for operand in operands]
 
 
 def binary(op: str, first: Operand, second: Operand, dtype: str | None = None) -> Expr:
     a, b = _alike(first, second)
-    left, right = (each.value if each.op == "constant" else None for each in (a, b))
+    left, right = (side.value if side.op == "constant" else None for side in (a, b))
     if a.dtype == INDEX and left is not None and right is not None and op in _ON_INDICES:
         return constant(_ON_INDICES[op](left, right), INDEX)
     if (right == 1 and op in ("mul", "div")) or (right == 0 and op in ("add", "sub", "left", "right")):
@@ -169,7 +173,7 @@ def binary(op: str, first: Operand, second: Operand, dtype: str | None = None) -
 
 
 def minimum(first: Operand, second: Operand) -> Expr:
-    """As `maximum`, it passes NaN on."""
+    """Returns the lesser. Like `maximum`, it passes NaN on."""
     return binary("min", first, second)
 
 
@@ -189,7 +193,7 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
 
 
 def call(function: str, *arguments: Operand) -> Expr:
-    """A function that the C library and numpy both have under this name, or `erf`."""
+    """Calls a function that the C library and numpy both have under this name, or `erf`."""
     args = _alike(*arguments)
     if not args[0].is_float:
         raise TypeError(f"{function} takes floats, not {args[0].dtype}")
@@ -197,7 +201,7 @@ def call(function: str, *arguments: Operand) -> Expr:
 
 
 def load(tensor: Tensor, index: Sequence[Expr | int] = ()) -> Expr:
-    """A tensor with fewer dimensions than `index` has, or with sizes of 1, is broadcast."""
+    """Reads an element. A tensor with fewer dimensions than `index` has, or with sizes of 1, is broadcast."""
     if tensor.data is not None and tensor.size <= 1:
         return constant(tensor.data.item() if tensor.size else 0, tensor.dtype)
     own = index[len(index) - len(tensor.shape) :]
@@ -205,8 +209,60 @@ def load(tensor: Tensor, index: Sequence[Expr | int] = ()) -> Expr:
     return Expr("load", tensor.dtype, [_alike(at, constant(0, INDEX))[0] for at in places], tensor)
 
 
+def load_at(tensor: Tensor, place: Expr) -> Expr:
+    """Reads the element at an offset, whatever the tensor's shape."""
+    if tensor.size <= 1:
+        return load(tensor, [0] * tensor.rank)
+    return Expr("load", tensor.dtype, [place], tensor)
+
+
+def load_as(tensor: Tensor, shape: Shape, index: Sequence[Expr]) -> Expr:
+    """Reads an element of the tensor as if it had another shape."""
+    return load(tensor, index) if shape == tensor.shape else load_at(tensor, offset(index, shape))
+
+
+def load_offset(read: Expr) -> Expr:
+    """Returns the offset that a load reads."""
+    return read.args[0] if len(read.args) == 1 else offset(read.args, read.value.shape)
+
+
+def load_index(read: Expr) -> Index:
+    """Returns the place that a load reads, along each axis of its tensor."""
+    return read.args if len(read.args) == read.value.rank else unravel(read.args[0], read.value.shape)
+
+
+def nearest(place: Expr, low: int | None, high: int | None) -> Expr:
+    """Keeps an index within limits, for a load whose value a `where` discards unless it was within them.
+
+    A printer that computes only the chosen side of a `where` may therefore use the index as it is.
+    """
+    kept = place if low is None else maximum(place, low)
+    kept = kept if high is None else minimum(kept, high)
+    if kept is place or kept.op == "constant":
+        return kept
+    return Expr("nearest", INDEX, [kept, place], (low, high))
+
+
+def named(value: Expr) -> Expr:
+    """Marks the result of one node in a fused formula. It is computed once, however often it is used."""
+    return Expr("named", value.dtype, [value])
+
+
+def unnamed(value: Expr) -> Expr:
+    """Returns the expression that a name stands for."""
+    while value.op == "named":
+        (value,) = value.args
+    return value
+
+
+def limited(value: Expr, low: float, high: float) -> Expr:
+    """Clamps a value at those limits that are finite."""
+    value = maximum(value, low) if low > -math.inf else value
+    return minimum(value, high) if high < math.inf else value
+
+
 def look_up(values: Any, index: Sequence[Expr | int], dtype: str = INDEX) -> Expr:
-    """An element of a table that is known now. Indices are stored in the smallest type that holds them."""
+    """Reads a table that is known now. Indices are stored in the smallest type that holds them."""
     table = np.asarray(values, numpy_type(dtype))
     if dtype == INDEX:
         table = table.astype(np.min_scalar_type(-int(np.abs(table).max(initial=0)) - 1))
@@ -216,14 +272,14 @@ def look_up(values: Any, index: Sequence[Expr | int], dtype: str = INDEX) -> Exp
 
 
 def reduce(kind: str, extents: Sequence[int], body: Callable[[Index], Expr]) -> Expr:
-    """The sum, prod, max or min of `body` over all indices below `extents`."""
+    """Returns the sum, prod, max or min of `body` over all indices below `extents`."""
     counters = tuple(map(counter, extents))
     result = body(counters)
     if not math.prod(extents):
         return constant(neutral(kind, result.dtype), result.dtype)
-    for each in reversed(counters):
-        if each.op == "counter":
-            result = Expr(f"reduce_{kind}", result.dtype, [result], each)
+    for place in reversed(counters):
+        if place.op == "counter":
+            result = Expr(f"reduce_{kind}", result.dtype, [result], place)
     return result
 
 
@@ -249,28 +305,47 @@ def unravel(place: Expr, shape: Shape) -> Index:
     return tuple(place / math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape))
 
 
-def replaced(index: Index, axis: int, *new: Expr | int) -> tuple[Any, ...]:
-    return (*index[:axis], *new, *index[axis + 1 :])
+def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
+    """Returns an index or a shape with any number of entries in place of the one at `axis`."""
+    return (*items[:axis], *new, *items[axis + 1 :])
 
 
-def parts(root: Expr) -> Iterator[Expr]:
-    """Each once, and always in the same order."""
-    seen, waiting = {root}, [root]
+def parts(root: Expr, stop_at: str = "") -> Iterator[Expr]:
+    """Yields each part once, and always in the same order. It does not look into the operation `stop_at`."""
+    seen = {root}
+    waiting = [root]
     while waiting:
         yield (part := waiting.pop())
-        new = [arg for arg in dict.fromkeys(reversed(part.args)) if arg not in seen]
+        inside = () if part.op == stop_at else part.args
+        new = [arg for arg in dict.fromkeys(reversed(inside)) if arg not in seen]
         seen.update(new)
         waiting += new
 
 
-def with_loads(root: Expr, change: Callable[[Tensor, Index], Expr]) -> Expr:
-    """`root`, with each load replaced by what `change` makes of its tensor and index."""
+def rewritten(
+    root: Expr, replacements: Mapping[Expr, Expr], on_load: Callable[[Expr], Expr] = lambda read: read
+) -> Expr:
+    """Returns `root` with some parts replaced, and each other load by what `on_load` makes of it."""
 
     @functools.cache
     def rewrite(part: Expr) -> Expr:
+        if part in replacements:
+            return replacements[part]
         args = tuple(map(rewrite, part.args))
-        if part.op == "load":
-            return change(part.value, args)
-        return Expr(part.op, part.dtype, args, part.value) if args else part
+        is_same = all(new is old for new, old in zip(args, part.args, strict=True))
+        result = part if is_same else Expr(part.op, part.dtype, args, part.value)
+        return on_load(result) if part.op == "load" else result
 
     return rewrite(root)
+
+
+def with_tensors(root: Expr, tensors: Mapping[Tensor, Tensor]) -> Expr:
+    """Returns `root` reading other tensors, of the same shapes."""
+
+    def exchanged(read: Expr) -> Expr:
+        if read.value not in tensors:
+            return read
+        tensor = tensors[read.value]
+        return load_at(tensor, read.args[0]) if len(read.args) == 1 else load(tensor, read.args)
+
+    return rewritten(root, {}, exchanged)

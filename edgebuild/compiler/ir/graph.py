@@ -1,61 +1,20 @@
-"""The one graph that every model is read into: static shapes, and the model's own layer names.
+"""The one graph that every model is read into: static shapes, and the model's own layer names."""
 
-| op | inputs | attributes |
-|---|---|---|
-| conv | x, weights [out, height, width, in / groups], bias | window, groups, channels_first |
-| dense | x seen as [rows, in], weights [out, in], bias | |
-| max_pool, avg_pool | x | window, channels_first; avg_pool: counted_pads |
-| add, sub, mul, div | two that broadcast | |
-| clamp, sigmoid, tanh, hard_swish | x | |
-| leaky_relu, hard_sigmoid | x | alpha; hard_sigmoid: beta |
-| softmax | x | axis, beta |
-| reshape, quantize, dequantize | x | |
-| transpose, mean, pad | x | perm; axes; pads and value |
-| concat | any number | axis |
-| lookup | x, of one byte | table, by that byte |
-| formula | those that it reads | formula (see formulas/), kind, macs |
-
-Weights and biases are constants, and a bias is always there. Any node may limit its result to `clamp`.
-"""
-
+import functools
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Shape = tuple[int, ...]
+from edgebuild.compiler.ir.types import DTYPES, Array, DType, Quantization, Shape, TensorType
 
-BINARY_OPS = ("add", "sub", "mul", "div")
-UNARY_OPS = ("clamp", "sigmoid", "tanh", "hard_swish", "leaky_relu", "hard_sigmoid")
-UNLIMITED = (-math.inf, math.inf)
+if TYPE_CHECKING:
+    from edgebuild.compiler.ir.formula import Formula
+    from edgebuild.compiler.ir.operator import Operator, Trait
 
-
-@dataclass(frozen=True, eq=False)
-class Quantization:
-    """real = scale * (stored - zero point). Weights may have one scale per output channel."""
-
-    scales: Array
-    zero_points: Array
-
-    @property
-    def scale(self) -> float:
-        return float(self.scales[0])
-
-    @property
-    def zero_point(self) -> int:
-        return int(self.zero_points[0])
-
-    def equals(self, other: "Quantization") -> bool:
-        return np.array_equal(self.scales, other.scales) and np.array_equal(
-            self.zero_points, other.zero_points
-        )
-
-    def shifted(self, steps: int) -> "Quantization":
-        return Quantization(self.scales, self.zero_points.astype(np.int64) + steps)
+_Kind = TypeVar("_Kind")
 
 
 @dataclass(eq=False)
@@ -66,12 +25,28 @@ class Tensor:
     quantization: Quantization | None = None
     data: Array | None = None
     index: int | None = None  # its number in a TFLite file; in an ONNX file, that of the node which gives it
-    state: int | None = None  # if it is the old or the new value of a state: its number in the graph's
     origin: "tuple[Tensor, Shape] | None" = None  # if a rewrite made it: the tensor and the order of its axes
+    is_rounded: bool = False  # a constant folded by float arithmetic: a runtime's last bits may differ
 
     @classmethod
     def constant(cls, name: str, data: Array, quantization: Quantization | None = None) -> "Tensor":
         return cls(name, data.shape, data.dtype.name, quantization, data)
+
+    @classmethod
+    def of_type(cls, name: str, given: TensorType) -> "Tensor":
+        return cls(name, given.shape, given.dtype, given.quantization)
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.shape, self.dtype, self.quantization)
+
+    @property
+    def element_type(self) -> DType:
+        return DTYPES[self.dtype]
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
 
     @property
     def size(self) -> int:
@@ -82,130 +57,200 @@ class Tensor:
         return self.size * np.dtype(self.dtype).itemsize
 
     @property
+    def is_constant(self) -> bool:
+        return self.data is not None
+
+    @property
+    def is_given(self) -> bool:
+        """Says whether an optional input is there."""
+        return self is not ABSENT
+
+    @property
     def first_byte(self) -> int:
-        """What each byte of a state is before the first run."""
+        """Returns what each byte of a state is before the first run."""
         return self.q.zero_point % 256 if self.dtype == "int8" and self.quantization else 0
 
     @property
     def value(self) -> Array:
-        """The data of a tensor that is known to be constant."""
+        """Returns the data of a tensor that is known to be constant."""
         if self.data is None:
             raise ValueError(f"{self.name!r} is not a constant")
         return self.data
 
+    def in_float(self) -> "Tensor":
+        """Returns the float32 constant that a constant of any type stands for."""
+        is_real = self.value.dtype.kind == "f"
+        return Tensor.constant(
+            self.name, self.value.astype(np.float32) if is_real else self.q.real_values(self.value)
+        )
+
     @property
     def q(self) -> Quantization:
-        """The parameters of a tensor that is known to be quantised."""
+        """Returns the parameters of a tensor that is known to be quantised."""
         if self.quantization is None:
             raise ValueError(f"{self.name!r} has no scale")
         return self.quantization
 
 
-@dataclass(frozen=True)
-class Window:
-    """A sliding window. A node's is over height and width; a formula's may have any rank."""
+ABSENT = Tensor.constant("", np.zeros(0, np.float32))  # stands for an optional input that is left out
 
-    kernel: Shape
-    strides: Shape = (1, 1)
-    dilations: Shape = (1, 1)
-    before: Shape = (0, 0)  # padding at the top and left
-    after: Shape = (0, 0)
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """An operator applied to tensors. A pass that changes one makes a new node."""
+
+    operator: "Operator"
+    name: str  # the layer's
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    label: str  # what reports call the operator
+    layer: int | None = None  # in a profile
+
+    @classmethod
+    def of(cls, operator: "Operator", name: str, inputs: Sequence[Tensor], output: Tensor) -> "Node":
+        """Makes a node with one output, for an operator that has a name of its own."""
+        return cls(operator, name, inputs, [output], operator.name)
 
     @property
-    def span(self) -> Shape:
-        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
+    def output(self) -> Tensor:
+        """Returns the first output."""
+        return self.outputs[0]
 
-    def output_size(self, size: Sequence[int]) -> Shape:
-        return tuple(
-            (size[axis] + self.before[axis] + self.after[axis] - self.span[axis]) // self.strides[axis] + 1
-            for axis in range(len(self.kernel))
-        )
+    @property
+    def op(self) -> str:
+        """Returns the operator's name, for people. Code asks for traits."""
+        return self.operator.name or self.label
 
-    def padded_same(self, size: Sequence[int], extra_first: bool = False) -> "Window":
-        """Padded so that the output is the input's size over the stride, rounded up."""
-        totals = [
-            max(
-                0,
-                (-(-size[axis] // self.strides[axis]) - 1) * self.strides[axis]
-                + self.span[axis]
-                - size[axis],
-            )
-            for axis in range(len(self.kernel))
-        ]
-        less, more = tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
-        return Window(
-            self.kernel, self.strides, self.dilations, *((more, less) if extra_first else (less, more))
-        )
+    def operator_as(self, kind: type[_Kind]) -> _Kind:
+        """Returns the operator, to a kernel that was registered for its kind."""
+        assert isinstance(self.operator, kind)
+        return self.operator
 
+    def has(self, traits: "Trait") -> bool:
+        """Says whether the operator has any of these traits."""
+        return bool(self.operator.traits & traits)
 
-@dataclass(eq=False)
-class Node:
-    op: str
-    name: str
-    inputs: list[Tensor]
-    output: Tensor
-    attributes: Mapping[str, Any] = field(default_factory=dict)
-    clamp: tuple[float, float] = UNLIMITED
+    @functools.cached_property
+    def formula(self) -> "Formula | None":
+        return self.operator.formula(self)
 
-    def __getitem__(self, attribute: str) -> Any:
-        return self.attributes[attribute]
+    @functools.cached_property
+    def parts(self) -> "list[Node] | None":
+        return self.operator.decompose(self)
 
     @property
     def macs(self) -> int:
-        """Multiply-accumulates, padding included."""
-        if self.op not in ("conv", "dense"):
-            return self.attributes.get("macs", 0)
-        return self.output.size * math.prod(self.inputs[1].shape[1:])
-
-    @property
-    def label(self) -> str:
-        """What reports call the operator."""
-        return self.attributes.get("kind", self.op)
+        """Returns the multiply-accumulates, padding included."""
+        return self.operator.macs(self)
 
     @property
     def is_quantized(self) -> bool:
-        if self.op in ("formula", "reshape") and not self.output.quantization:
-            return False
-        return self.op == "dequantize" or self.output.dtype != "float32"
+        return self.operator.is_quantized(self)
 
-    @property
-    def has_float_kernel(self) -> bool:
-        """One that TVM makes."""
-        return self.op not in ("formula", "reshape") and not self.is_quantized
+    def renamed(self, tensors: Mapping[Tensor, Tensor]) -> "Node":
+        """Returns the node with some of its inputs and outputs exchanged."""
+        if not any(tensor in tensors for tensor in (*self.inputs, *self.outputs)):
+            return self
+        inputs = [tensors.get(tensor, tensor) for tensor in self.inputs]
+        return replace(self, inputs=inputs, outputs=[tensors.get(tensor, tensor) for tensor in self.outputs])
+
+    def with_regions(self, change: "Callable[[Graph], Graph]") -> "Node":
+        """Returns the node with each of its regions changed."""
+        if not self.operator.regions:
+            return self
+        return replace(self, operator=self.operator.with_regions(*map(change, self.operator.regions)))
+
+
+class State(NamedTuple):
+    """What a run finds from the run before, and what it leaves in its place."""
+
+    old: Tensor
+    new: Tensor
 
 
 @dataclass
 class Graph:
-    format: str  # "onnx" or "tflite"
+    """A model, or a region: the body of a loop or a branch, which reads only its inputs and constants."""
+
+    format: str  # "onnx", "tflite" or "region"
     inputs: list[Tensor]
     outputs: list[Tensor]
     nodes: list[Node]  # each after those whose results it reads
     files: list[str] = field(default_factory=list)  # read beside the model file
     warnings: list[str] = field(default_factory=list)
-    # What a run finds from the run before. The last nodes write the new values.
-    states: list[Tensor] = field(default_factory=list)
+    states: list[State] = field(default_factory=list)
     is_hybrid: bool = False  # had integer weights for float layers
 
     @property
     def macs(self) -> int:
         return sum(node.macs for node in self.nodes)
 
+    @property
+    def is_quantized(self) -> bool:
+        return any(node.is_quantized for node in (*self.nodes, *innermost(self.nodes)))
 
-def nhwc(shape: Shape, channels_first: bool) -> Shape:
-    """Batch, height, width and channels of a four-dimensional shape."""
-    return (shape[0], shape[2], shape[3], shape[1]) if channels_first else shape
+    @property
+    def sources(self) -> list[Tensor]:
+        """Lists what is there before the first node runs, constants aside."""
+        return [*self.inputs, *(state.old for state in self.states)]
+
+    @property
+    def results(self) -> list[Tensor]:
+        """Lists what must be there after the last node has run."""
+        return [*self.outputs, *(state.new for state in self.states)]
 
 
-def needed_nodes(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> list[Node]:
-    needed, kept = set(outputs), []
+def innermost(nodes: Sequence[Node]) -> Iterator[Node]:
+    """Yields the nodes that do the work: those inside regions and decompositions in place of their owners."""
+    for node in nodes:
+        if node.operator.regions:
+            for region in node.operator.regions:
+                yield from innermost(region.nodes)
+        elif node.parts is not None:
+            yield from innermost(node.parts)
+        else:
+            yield node
+
+
+def decomposed(nodes: Sequence[Node]) -> Iterator[Node]:
+    """Yields the nodes with each decomposition written out. Loops and branches stay."""
+    for node in nodes:
+        yield from [node] if node.parts is None else decomposed(node.parts)
+
+
+def is_exact(node: Node) -> bool:
+    """Says whether every machine gives the same bits for a node, if it has the same computed inputs."""
+    regions = node.operator.regions
+    if any(x.is_rounded for x in (*node.inputs, *(y for region in regions for y in region.outputs))):
+        return False
+    if regions:
+        return all(is_exact(inner) for region in regions for inner in region.nodes)
+    return node.operator.is_exact(node) if node.parts is None else all(map(is_exact, node.parts))
+
+
+def elements_touched(nodes: Sequence[Node]) -> int:
+    """Counts the elements that a run reads and writes: a rough measure of its work beside the products."""
+    total = 0
+    for node in decomposed(nodes):
+        total += sum(tensor.size for tensor in (*node.inputs, *node.outputs))
+        total += node.operator.most_rounds * sum(
+            elements_touched(region.nodes) for region in node.operator.regions
+        )
+    return total
+
+
+def needed_nodes(nodes: Sequence[Node], results: Sequence[Tensor]) -> list[Node]:
+    """Drops the nodes that no result depends on, and the like inside loops and branches."""
+    needed = set(results)
+    kept = []
     for node in reversed(nodes):
-        if node.output in needed or node.output.state is not None:
-            kept.append(node)
-            needed.update(node.inputs)
+        if needed.intersection(node.outputs):
+            kept.append(node.operator.narrowed(node, needed))
+            needed.update(kept[-1].inputs)
     return kept[::-1]
 
 
 def shapes_by_name(shapes: Mapping[str, Sequence[int]], inputs: Sequence[str]) -> dict[str, Sequence[int]]:
-    """A key that is no input's name may be an input's number."""
+    """Replaces each key that is an input's number, and no input's name, by that input's name."""
     numbered = {str(number): name for number, name in enumerate(inputs) if str(number) not in inputs}
     return {numbered.get(key, key): shape for key, shape in shapes.items()}

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from edgebuild.compiler.ir.graph import Array, Graph, Node
+from edgebuild.compiler.ir.graph import Graph, Node
+from edgebuild.compiler.ir.types import Array
 from edgebuild.compiler.reference.runtimes import exactly_known, trace
 from edgebuild.compiler.reference.samples import absolute_errors, allowed_error
 
@@ -18,7 +19,10 @@ def first_difference(
     results: Iterable[tuple[Sequence[Node], bytes]],
     tolerance: float,
 ) -> str:
-    """`results` are the outputs for `inputs` of layers, or of several fused into one, in running order."""
+    """Names the first layer that differs.
+
+    `results` are the outputs for `inputs` of layers, or of several fused into one, in running order.
+    """
     expected, exact = trace(path, graph, inputs), exactly_known(graph)
     for nodes, content in results:
         tensor, order = nodes[-1].output.origin or (nodes[-1].output, None)

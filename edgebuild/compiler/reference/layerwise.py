@@ -1,11 +1,13 @@
 """Where a runtime rounds in another way, our own run is the reference, and it vouches for each layer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from edgebuild.compiler.ir.graph import Array, Graph, Node, Tensor
-from edgebuild.compiler.ir.interpreter import run_node
+from edgebuild.compiler.ir.graph import Graph, Node, Tensor
+from edgebuild.compiler.ir.interpreter import run_node, values_of
+from edgebuild.compiler.ir.operator import Trait
+from edgebuild.compiler.ir.types import Array
 from edgebuild.errors import MismatchError
 
 FLOAT_TOLERANCE = 1e-3  # of a float layer's largest magnitude
@@ -19,9 +21,7 @@ def check(
     """Runs each of our layers on the runtime's inputs to it."""
     peak = 1.0  # where large values cancel, their rounding errors are what is left
     values = dict(zip(graph.inputs, inputs, strict=True))
-    for node in graph.nodes:
-        y = node.output
-        ours = values[y] = run_node(node, [values[x] if x.data is None else x.data for x in node.inputs])
+    for node, y, ours in _run_with(graph, values):
         if y not in theirs:
             continue
         expected = theirs[y].reshape(y.shape)
@@ -41,16 +41,25 @@ def check(
             )
 
 
+def _run_with(graph: Graph, values: dict[Tensor, Array]) -> Iterator[tuple[Node, Tensor, Array]]:
+    """Yields each result as it is put into `values`, where the caller may replace it."""
+    for node in graph.nodes:
+        for tensor, result in zip(node.outputs, run_node(node, values_of(node.inputs, values)), strict=True):
+            values[tensor] = result
+            yield node, tensor, result
+
+
 def rounding_slack(graph: Graph, inputs: Sequence[Array], exact: Sequence[bool]) -> list[float] | None:
-    """For each output: how far it moves when float results that are quantised again tip the other way.
+    """Returns how far each output moves when float results that are quantised again tip the other way.
 
     Integer layers can turn one such step into several. This tips far more of them than rounding would.
     """
-    computed = {node.output for node in graph.nodes if node.has_float_kernel or node.op == "formula"}
+    computed: set[Tensor] = set()  # by float arithmetic, or from such a result
     for node in graph.nodes:
-        computed.update([node.output] if computed.intersection(node.inputs) else ())
-    tipping = {node for node in graph.nodes if node.op == "quantize" and node.inputs[0] in computed}
-    tipping = {node for node in tipping if node.inputs[0].dtype == "float32"}
+        is_float = node.output.dtype == "float32" and not node.has(Trait.VIEW | Trait.DEQUANTIZES)
+        if is_float or computed.intersection(node.inputs):
+            computed.update(node.outputs)
+    tipping = {node for node in graph.nodes if node.has(Trait.QUANTIZES) and node.inputs[0] in computed}
     if not tipping or graph.states:
         return None
     slack = [_step(graph, tensor) for tensor in graph.outputs]
@@ -62,14 +71,14 @@ def rounding_slack(graph: Graph, inputs: Sequence[Array], exact: Sequence[bool])
             np.nan_to_num(np.abs(a.astype(np.float64) - b)).max() for a, b in zip(low, high, strict=True)
         )
         slack = list(map(max, slack, map(float, moves)))
-    return [0.0 if is_exact else 1.001 * each for each, is_exact in zip(slack, exact, strict=True)]
+    return [0.0 if is_exact else 1.001 * move for move, is_exact in zip(slack, exact, strict=True)]
 
 
 def _step(graph: Graph, output: Tensor) -> float:
     for node in reversed(graph.nodes):
-        if node.output is output and node.op in ("reshape", "transpose", "dequantize"):
+        if node.output is output and node.has(Trait.VIEW | Trait.PERMUTES | Trait.DEQUANTIZES):
             output = node.inputs[0]
-            if node.op == "dequantize":
+            if node.has(Trait.DEQUANTIZES):
                 return output.q.scale
     return 0.0
 
@@ -77,8 +86,8 @@ def _step(graph: Graph, output: Tensor) -> float:
 def _run(graph: Graph, inputs: Sequence[Array], tipping: set[Node], steps: float) -> list[Array]:
     values = dict(zip(graph.inputs, inputs, strict=True))
     for node in graph.nodes:
-        given = [values[x] if x.data is None else x.data for x in node.inputs]
-        values[node.output] = run_node(
-            node, [given[0] + steps * node.output.q.scale] if node in tipping else given
-        )
+        given = values_of(node.inputs, values)
+        if node in tipping:
+            given = [given[0] + steps * node.output.q.scale]
+        values.update(zip(node.outputs, run_node(node, given), strict=True))
     return [values.get(tensor, np.zeros(())) for tensor in graph.outputs]

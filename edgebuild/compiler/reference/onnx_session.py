@@ -10,7 +10,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from edgebuild.compiler.frontends.onnx import rewrites as onnx_rewrites
-from edgebuild.compiler.ir.graph import Array
+from edgebuild.compiler.ir.types import Array
 
 Run = Callable[[Mapping[str, Array]], list[Array]]
 

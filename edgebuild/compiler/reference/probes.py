@@ -1,9 +1,13 @@
 """Inputs for a model, drawn from a seed."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
-from edgebuild.compiler.ir import fixedpoint
-from edgebuild.compiler.ir.graph import Array, Graph, Tensor
+from edgebuild.compiler.ir.graph import Graph, Node, Tensor, decomposed
+from edgebuild.compiler.ir.operator import Trait
+from edgebuild.compiler.ir.types import Array
+from edgebuild.compiler.ops.integers import output_range
 from edgebuild.errors import InputError
 from edgebuild.units import format_bytes
 
@@ -11,7 +15,7 @@ MAX_BYTES = 1024**3  # of all samples, unpacked
 
 
 def seeded_inputs(graph: Graph, count: int, seed: int) -> list[Array]:
-    """For each input, `count` samples. A larger count starts with the same ones."""
+    """Returns `count` samples for each input. A larger count starts with the same ones."""
     total = count * sum(tensor.nbytes for tensor in graph.inputs)
     if total > MAX_BYTES:
         raise InputError(
@@ -30,27 +34,34 @@ def seeded_inputs(graph: Graph, count: int, seed: int) -> list[Array]:
 
 
 def _whole_range(graph: Graph, tensor: Tensor) -> tuple[int, int]:
-    """All that a byte holds. A wider integer is likely an index, and stays within the table that it reads."""
+    """Returns all that a byte holds. A wider integer is likely an index, and stays within what it indexes."""
     if tensor.dtype != "bool" and any(
-        node.label in ("div", "mod") and tensor in node.inputs for node in graph.nodes
+        node.has(Trait.DIVIDES) for node in _readers(graph.nodes, {tensor}, Trait.NONE)
     ):
         return 1, 100  # no runtime divides by zero
     if tensor.dtype in ("int8", "uint8"):
-        return np.iinfo(np.dtype(tensor.dtype)).min, np.iinfo(np.dtype(tensor.dtype)).max + 1
-    aliases = {tensor}
-    for node in graph.nodes:
-        if aliases.intersection(node.inputs) and "positions" in node.attributes:
-            return 0, node["positions"]
-        if aliases.intersection(node.inputs) and node.label in ("reshape", "cast"):
-            aliases.add(node.output)
-    return 0, 2
+        return int(tensor.element_type.lowest), int(tensor.element_type.highest) + 1
+    bounds = (node.operator.index_bound(node) for node in _readers(graph.nodes, {tensor}, Trait.KEEPS_VALUES))
+    return 0, next(filter(None, bounds), 2)
+
+
+def _readers(nodes: Sequence[Node], tensors: set[Tensor], through: Trait) -> Iterator[Node]:
+    """Yields the nodes that read one of the tensors: also in regions, and behind nodes with a trait."""
+    for node in decomposed(nodes):
+        if not tensors.intersection(node.inputs):
+            continue
+        yield node
+        tensors.update(node.outputs if node.has(through) else ())
+        tensors.update(inner for outer, inner in node.operator.bindings(node) if outer in tensors)
+        for region in node.operator.regions:
+            yield from _readers(region.nodes, tensors, through)
 
 
 def _float_range(graph: Graph, tensor: Tensor) -> tuple[float, float]:
-    """What the model's own quantisation of the input covers, else -1 to 1."""
+    """Returns what the model's own quantisation of the input covers, else -1 to 1."""
     for node in graph.nodes:
-        if node.op == "quantize" and node.inputs[0] is tensor:
-            low, high = fixedpoint.output_range(node)
+        if node.has(Trait.QUANTIZES) and node.inputs[0] is tensor:
+            low, high = output_range(node)
             scale, zero_point = node.output.q.scale, node.output.q.zero_point
             return (low - zero_point) * scale, (high - zero_point) * scale
     return -1.0, 1.0

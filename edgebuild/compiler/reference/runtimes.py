@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from edgebuild.compiler.ir.graph import Array, Graph, Tensor
+from edgebuild.compiler.ir.graph import Graph, Tensor, decomposed, is_exact
 from edgebuild.compiler.ir.interpreter import run_graph
+from edgebuild.compiler.ir.types import Array
 from edgebuild.compiler.reference import layerwise
 from edgebuild.errors import InputError, MismatchError, first_line
 from edgebuild.tools import package_version
@@ -24,16 +25,15 @@ class Runtime:
 
 
 def _choose(graph: Graph) -> tuple[str, str, Callable[[str, Graph], Run]]:
-    """The runtime's name, its package, and what opens a model in it."""
-    is_quantized = any(node.is_quantized for node in graph.nodes)
+    """Returns the runtime's name, its package, and what opens a model in it."""
     if graph.format == "onnx":
-        if is_quantized:
+        if graph.is_quantized:
             return "ONNX Runtime, layer by layer", "onnxruntime", _onnx_runtime_by_layer
         return "ONNX Runtime", "onnxruntime", _onnx_runtime
-    if is_quantized:
+    if graph.is_quantized:
         if importlib.util.find_spec("tflite_micro"):
             return "TFLite Micro", "tflite-micro", _tflite_micro
-        if not graph.states and not any(node.has_float_kernel for node in graph.nodes):
+        if not graph.states:
             return "LiteRT, layer by layer", "ai-edge-litert", _litert_by_layer
     return "LiteRT", "ai-edge-litert", _litert
 
@@ -66,31 +66,33 @@ def reference_runtime(path: str, graph: Graph) -> Runtime:
         runs[0] = guarded(opener, path, graph) if graph.states else runs[0]
 
     # A number that is no measure, such as a class, is right or wrong.
-    flags = tuple(each in exact or not (each.quantization or "float" in each.dtype) for each in graph.outputs)
+    flags = tuple(y in exact or not (y.quantization or "float" in y.dtype) for y in graph.outputs)
     return Runtime(name, package_version(package), lambda inputs: guarded(runs[0], inputs), flags, reset)
 
 
 def exactly_known(graph: Graph) -> set[Tensor]:
-    """The tensors that must equal the reference's bit for bit: no float arithmetic lies on the way."""
-    if _choose(graph)[2] is _litert and any(node.is_quantized for node in graph.nodes):
+    """Returns the tensors that must have the reference's bits: no float arithmetic lies on the way."""
+    if _choose(graph)[2] is _litert and graph.is_quantized:
         return set()  # it rounds in another way
-    exact = {*graph.inputs, *graph.states}
-    for node in graph.nodes:
-        sources = (tensor for tensor in node.inputs if tensor.data is None)
-        moves = (
-            node["formula"].is_exact
-            if node.op == "formula"
-            else node.op in ("reshape", "transpose", "concat", "pad")
-        )
-        if (node.is_quantized or moves) and exact.issuperset(sources):
-            exact.add(node.output)
+    exact = set(graph.sources)
+    for node in decomposed(graph.nodes):
+        has_exact_inputs = all(tensor.is_constant or tensor in exact for tensor in node.inputs)
+        if has_exact_inputs and is_exact(node):
+            exact.update(node.outputs)
     return exact
 
 
+def _of_the_file(graph: Graph) -> list[Tensor]:
+    """Lists the computed tensors that the model's file has too."""
+    return [tensor for node in graph.nodes for tensor in node.outputs if tensor.index is not None]
+
+
 def trace(path: str, graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Array]:
-    """The reference's values, for one sample, of the tensors between the layers."""
-    tensors = [node.output for node in graph.nodes if node.output.index is not None]
+    """Returns the reference's values, for one sample, of the tensors between the layers."""
+    tensors = _of_the_file(graph)
     opener = _choose(graph)[2]
+    if not tensors:
+        return {}
     if opener is _onnx_runtime:
         run, _ = _onnx_runtime_or_evaluator(path, graph, tensors)
         values = run(inputs)
@@ -108,7 +110,7 @@ def trace(path: str, graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Arra
 
 
 def _onnx_runtime(path: str, graph: Graph, outputs: Sequence[Tensor] = (), in_python: bool = False) -> Run:
-    """`outputs` are values to return in place of the model's outputs."""
+    """Opens a model. `outputs` are values to return in place of the model's outputs."""
     from edgebuild.compiler.reference.onnx_session import open_in_python, open_model
 
     run = (open_in_python if in_python else open_model)(path, [tensor.name for tensor in outputs])
@@ -117,7 +119,7 @@ def _onnx_runtime(path: str, graph: Graph, outputs: Sequence[Tensor] = (), in_py
 
 
 def _onnx_runtime_or_evaluator(path: str, graph: Graph, outputs: Sequence[Tensor] = ()) -> tuple[Run, bool]:
-    """Also says if it took ONNX's evaluator, which is slow but knows operators too new for ONNX Runtime."""
+    """Opens a model, and says if that took ONNX's evaluator, which is slow but knows newer operators."""
     try:
         return _onnx_runtime(path, graph, outputs), False
     except MemoryError:
@@ -130,8 +132,8 @@ def _onnx_runtime_or_evaluator(path: str, graph: Graph, outputs: Sequence[Tensor
 
 
 def _onnx_runtime_by_layer(path: str, graph: Graph) -> Run:
-    """ONNX Runtime rescales in float, and its rounding differs from ours now and then."""
-    tensors = [node.output for node in graph.nodes if node.output.index is not None]
+    """Runs our own graph, checked layer by layer: ONNX Runtime rescales in float, and rounds otherwise."""
+    tensors = _of_the_file(graph)
     named = list({tensor.name: tensor for tensor in tensors}.values())
     run_theirs = _onnx_runtime(path, graph, named)
 
@@ -159,7 +161,7 @@ def _tflite_micro(path: str, graph: Graph) -> Run:
 def _open_tflite_micro(path: str, graph: Graph, keep_all: bool) -> tuple[Any, Run]:
     from tflite_micro.python.tflite_micro import runtime
 
-    tensors = {tensor for node in graph.nodes for tensor in (*node.inputs, node.output)}
+    tensors = {tensor for node in graph.nodes for tensor in (*node.inputs, *node.outputs)}
     room = sum(2 * tensor.nbytes + 1024 for tensor in (*tensors, *graph.inputs)) + 2**20
     options = {"intrepreter_config": runtime.InterpreterConfig.kPreserveAllTensors} if keep_all else {}
     interpreter = runtime.Interpreter.from_bytes(_content(path, graph), arena_size=room, **options)
@@ -198,19 +200,17 @@ def _litert(path: str, graph: Graph) -> Run:
 
 
 def _litert_by_layer(path: str, graph: Graph) -> Run:
-    """LiteRT rounds dense layers differently, and the difference grows from layer to layer.
+    """Runs our own graph in integers, with LiteRT to vouch for each of its layers.
 
-    So the outputs come from our graph run in integers, and LiteRT vouches for each of its layers.
+    LiteRT rounds dense layers differently, and the difference would grow from layer to layer.
     """
     interpreter, run_litert = _open_litert(path, graph, keep_all=True)
 
-    tensors = [node.output for node in graph.nodes if node.output.index is not None]
+    tensors = _of_the_file(graph)
 
     def run(inputs: Sequence[Array]) -> list[Array]:
         run_litert(inputs)
-        layerwise.check(
-            path, "LiteRT", graph, inputs, {each: interpreter.get_tensor(each.index) for each in tensors}
-        )
+        layerwise.check(path, "LiteRT", graph, inputs, {y: interpreter.get_tensor(y.index) for y in tensors})
         return run_graph(graph, inputs)
 
     return run

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from edgebuild import progress
-from edgebuild.compiler.ir.graph import Array, Graph
+from edgebuild.compiler.ir.graph import Graph, elements_touched
+from edgebuild.compiler.ir.types import Array
 from edgebuild.compiler.reference.layerwise import rounding_slack
 from edgebuild.compiler.reference.runtimes import Runtime
 from edgebuild.errors import MismatchError
@@ -44,9 +45,7 @@ class Samples:
                     f"{runtime.name} gives {array.dtype} {list(array.shape[1:])}; please report this "
                     "with the model"
                 )
-        operations = graph.macs + sum(
-            tensor.size for node in graph.nodes for tensor in (*node.inputs, node.output)
-        )
+        operations = graph.macs + elements_touched(graph.nodes)
         samples = cls(inputs, outputs, runtime.name, runtime.version, list(runtime.exact), operations)
         samples.is_sequence, samples.slack = bool(graph.states), rounding_slack(graph, inputs, runtime.exact)
         return samples

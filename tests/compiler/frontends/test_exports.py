@@ -168,12 +168,12 @@ def test_what_is_past_a_limit_is_refused_before_it_is_made(tmp_path, monkeypatch
     with pytest.raises(InputError, match="more than 268,435,456 elements"):
         Subject(tmp_path, m.serialize(m.op("Add", m.input([1]), huge)))
     m = OnnxModel()
-    with pytest.raises(InputError, match="more than 100,000 nodes"):
+    with pytest.raises(InputError, match="more than 100,000 rounds"):
         Subject(
             tmp_path, m.serialize(m.op("GRU", m.input([10**6, 1, 1]), m.weights(1, 3, 1), m.weights(1, 3, 1)))
         )
     monkeypatch.setattr(rules, "MAX_NODES", 1)
-    with pytest.raises(InputError, match="nodes, with its loops unrolled"):
+    with pytest.raises(InputError, match="nodes; split or shorten it"):
         Subject(tmp_path, m.serialize(m.op("Neg", m.op("Neg", "x0"))))
 
 

@@ -9,9 +9,9 @@ import pytest
 from onnxruntime import quantization as ort
 
 from edgebuild.compiler.codegen.program import generate
-from edgebuild.compiler.ir import interpreter
+from edgebuild.compiler.ir.fixedpoint import Multiplier
 from edgebuild.compiler.load import load_model
-from edgebuild.compiler.passes import integers as qdq
+from edgebuild.compiler.passes.integers import float_layers
 from edgebuild.compiler.reference import onnx_session
 from edgebuild.compiler.reference.probes import seeded_inputs
 from edgebuild.errors import MismatchError
@@ -94,8 +94,9 @@ def test_mnist(tmp_path, shared, form):
 
 
 def test_a_wrong_layer_of_ours_is_caught(tmp_path, monkeypatch):
-    content, rescale = by_onnx_runtime(tmp_path, mobile_net(), *FORMS[0]), interpreter._rescale
-    monkeypatch.setattr(interpreter, "_rescale", lambda node, sums: rescale(node, sums) + 2)
+    content = by_onnx_runtime(tmp_path, mobile_net(), *FORMS[0])
+    apply = Multiplier.apply
+    monkeypatch.setattr(Multiplier, "apply", lambda multiplier, sums: apply(multiplier, sums) + 2)
     with pytest.raises(MismatchError, match=r"layer 'stem.*' differs from ONNX Runtime's"):
         Subject(tmp_path, content)
 
@@ -117,7 +118,7 @@ def test_integer_inputs_and_outputs_and_ties(tmp_path):
     for info in model.graph.output:
         info.type.tensor_type.elem_type = onnx.TensorProto.UINT8
     subject = Subject(tmp_path, model.SerializeToString())
-    assert qdq.float_layers(subject.graph) == []
+    assert float_layers(subject.graph) == []
     inputs = [np.uint8([[0, 127, 128, 130, 255]]), np.float32([[0.25, 0.75, -0.25, -0.75, 1e9]])]
     subject.samples.inputs = inputs
     subject.samples.outputs = [np.uint8([[0, 126, 128, 132, 255]]), np.uint8([[128, 130, 128, 126, 255]])]

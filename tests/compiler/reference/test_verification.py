@@ -5,10 +5,11 @@ import importlib.util
 import numpy as np
 import pytest
 
-from edgebuild.compiler.ir import interpreter
+from edgebuild.compiler.ir.fixedpoint import Multiplier
 from edgebuild.compiler.reference.samples import Samples
 from edgebuild.errors import MismatchError
 from tests.support.project import REPOSITORY
+from tests.support.random_onnx import OnnxModel
 from tests.support.toolchain import Subject
 
 DIGITS = REPOSITORY / "cases/digits"
@@ -26,8 +27,8 @@ def test_litert_stands_in_layer_by_layer(tmp_path, without_tflite_micro, monkeyp
     content = (DIGITS / "int8/digits.tflite").read_bytes()
     assert Subject(tmp_path, content).compiled(exact=True)["reference"] == "LiteRT, layer by layer"
 
-    rescale = interpreter._rescale
-    monkeypatch.setattr(interpreter, "_rescale", lambda node, sums: rescale(node, sums) + 2)
+    apply = Multiplier.apply
+    monkeypatch.setattr(Multiplier, "apply", lambda multiplier, sums: apply(multiplier, sums) + 2)
     with pytest.raises(MismatchError, match="layer 'conv1' differs from LiteRT's"):
         Subject(tmp_path, content)
 
@@ -55,3 +56,12 @@ def test_the_comparison(expected, actual, exact, agrees):
     else:
         with pytest.raises(MismatchError, match="output 0 differs from it"):
             samples.verify([0], results, 1e-4)
+
+
+def test_a_constant_folded_by_float_arithmetic_need_not_have_the_runtimes_bits(tmp_path):
+    m = OnnxModel()
+    x, stored = m.input([2, 50]), m.weights(2, 50)
+    folded = m.op("Transpose", m.op("Softmax", m.weights(50, 2)))
+    subject = Subject(tmp_path, m.serialize(*(m.op("Max", x, other) for other in (stored, folded))))
+    assert subject.samples.exact == [True, False]
+    subject.sanitized()

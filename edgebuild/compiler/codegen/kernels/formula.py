@@ -1,15 +1,22 @@
 """A formula as a C function. Each value is computed in the outermost loop that can hold it."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgebuild.compiler.codegen.ctext import C_TYPES, indented, literal
-from edgebuild.compiler.codegen.kernel import NEVER, SELF, TRAILING, Argument, Kernel
+from edgebuild.compiler.codegen.ctext import C_TYPES, RANGE_PARAMETERS, indented, literal
+from edgebuild.compiler.codegen.kernel import IN_PLACE, NEVER, SELF, TRAILING, Argument, Kernel, Ranges
+from edgebuild.compiler.codegen.registry import Target, implements
 from edgebuild.compiler.ir import expr as language
 from edgebuild.compiler.ir.expr import INDEX, Expr
 from edgebuild.compiler.ir.formula import Formula
-from edgebuild.compiler.ir.graph import Node
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.operator import Operator
+from edgebuild.compiler.ops.fused import Group
+
+_SMALL_BYTES = 4096
+_BESIDE_LLVM = 4  # how much slower its loops are taken to be than those that LLVM vectorises
 
 _INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "xor": "^"},
@@ -19,35 +26,97 @@ _HELPERS = {"high_product": "eb_fraction_product", "shift_rounding": "eb_shift_r
 _COMBINED = {"reduce_sum": "add", "reduce_prod": "mul", "reduce_max": "max", "reduce_min": "min"}
 
 
-def formula_kernel(node: Node) -> Kernel:
-    formula: Formula = node["formula"]
-    arguments = [
-        Argument(each, TRAILING if each.dtype == node.output.dtype and formula.reads_in_step(each) else NEVER)
-        for each in node.inputs
+def _cost(group: Group, target: Target) -> float:
+    assert group.formula is not None
+    return group.formula.cost * (_BESIDE_LLVM if target.unit else 1)
+
+
+def _accepts(group: Group, target: Target) -> bool:
+    """Takes any formula, but on small tensors no fused one that would spill registers to the stack.
+
+    Those few words would show in the model's RAM, and the gain would not show in its time. Rescaling
+    spills, and so does a call of the C library inside a producer's loops.
+    """
+    if group.formula is None:
+        return False
+    size = sum(x.nbytes for x in (*group.inputs, group.output) if not x.is_constant)
+    if len(group.nodes) == 1 or size >= _SMALL_BYTES:
+        return True
+    adds_calls = any(node.formula and node.formula.calls_library for node in group.nodes[1:])
+    return (group.is_elementwise or not adds_calls) and not any(
+        node.operator.rounding for node in group.nodes
+    )
+
+
+@implements(Operator, accepts=_accepts, cost=_cost, is_fallback=True)
+def formula_kernel(group: Group, target: Target) -> Kernel:
+    formula = group.formula
+    assert formula is not None
+    return _kernel(formula, target.ranges(formula.shape, formula.loop_axes[0]) if formula.loop_axes else None)
+
+
+def copy_kernel(source: Tensor) -> Kernel:
+    return _kernel(Formula.over([source.size], lambda index: language.load_at(source, *index)))
+
+
+def fill_kernel(source: Tensor) -> Kernel:
+    """Writes a constant whose elements are all the same, without storing it."""
+    return _kernel(
+        Formula.over([source.size], lambda _: language.constant(source.value.flat[0], source.dtype))
+    )
+
+
+def stacking_kernel(source: Tensor, axis: int, count: int, place: Expr) -> Kernel:
+    """Writes a tensor as one of `count` along a new axis."""
+    outer, inner = math.prod(source.shape[:axis]), math.prod(source.shape[axis:])
+    formula = Formula.over((outer, inner), lambda index: language.load_as(source, (outer, inner), index))
+    row, column = formula.index
+    return _kernel(formula, destination=language.offset((row, place, column), (outer, count, inner)))
+
+
+def _kernel(formula: Formula, ranges: Ranges | None = None, destination: Expr | None = None) -> Kernel:
+    """Writes each element at `destination`, or else at its own offset."""
+    dtype = formula.body.dtype
+    arguments = []
+    for tensor in formula.inputs:
+        is_in_step = destination is None and tensor.dtype == dtype and formula.reads_in_step(tensor)
+        is_in_order = formula.loop_axes == sorted(formula.loop_axes)
+        arguments.append(Argument(tensor, (TRAILING if is_in_order else IN_PLACE) if is_in_step else NEVER))
+    if destination is None:
+        destination = language.offset(formula.index, formula.shape)
+    arguments += [
+        Argument(tensor) for tensor in Formula((), destination).inputs if tensor not in formula.inputs
     ]
-    parameters = [f"const {C_TYPES[each.dtype]} *in{at}" for at, each in enumerate(node.inputs)]
-    head = f"EB_KERNEL void {SELF}({', '.join(parameters)}, {C_TYPES[node.output.dtype]} *out)"
-    return Kernel(arguments, source=indented("\n".join([head, "{", *_Writer(node).lines(formula), "}"])))
+    names = {argument.tensor: f"in{at}" for at, argument in enumerate(arguments)}
+    parameters = [
+        *(f"const {C_TYPES[x.dtype]} *{name}" for x, name in names.items()),
+        f"{C_TYPES[dtype]} *out",
+    ]
+    head = f"EB_KERNEL void {SELF}({', '.join(parameters)}{RANGE_PARAMETERS if ranges else ''})"
+    lines = _Writer(names).lines(formula, destination, has_range=bool(ranges))
+    return Kernel(arguments, source=indented("\n".join([head, "{", *lines, "}"])), ranges=ranges)
 
 
 @dataclass
 class _Loop:
     counter: Expr | None
+    bounds: tuple[object, object] = (0, 0)
     lines: list[str] = field(default_factory=list)
     names: dict[Expr | str, str] = field(default_factory=dict)  # by expression, and by its text
 
 
 class _Writer:
-    def __init__(self, node: Node) -> None:
-        self._inputs = {tensor: f"in{at}" for at, tensor in enumerate(node.inputs)}
+    def __init__(self, inputs: dict[Tensor, str]) -> None:
+        self._inputs = inputs
         self._count = 0
 
-    def lines(self, formula: Formula) -> list[str]:
-        loops = [_Loop(None), *(self._open(each) for each in formula.index if each.op == "counter")]
+    def lines(self, formula: Formula, destination: Expr, has_range: bool) -> list[str]:
+        loops = [_Loop(None), *(self._open(formula.index[axis]) for axis in formula.loop_axes)]
+        if has_range:
+            loops[1].bounds = ("begin", "end")
         value = self._name(formula.body, loops)
-        loops[-1].lines.append(
-            f"out[{self._name(language.offset(formula.index, formula.shape), loops)}] = {value};"
-        )
+        place = self._name(destination, loops)
+        loops[-1].lines.append(f"out[{place}] = {value};")
         while len(loops) > 1:
             self._close(loops.pop(), loops[-1])
         return loops[0].lines
@@ -57,39 +126,58 @@ class _Writer:
         return f"{stem}{self._count}"
 
     def _open(self, counter: Expr) -> _Loop:
-        return _Loop(counter, names={counter: self._fresh("i")})
+        return _Loop(counter, (0, counter.value), names={counter: self._fresh("i")})
 
     def _close(self, loop: _Loop, outer: _Loop) -> None:
         assert loop.counter is not None
-        name = loop.names[loop.counter]
+        name, (begin, end) = loop.names[loop.counter], loop.bounds
         outer.lines += [
-            f"for (int32_t {name} = 0; {name} < {loop.counter.value}; {name}++) {{",
+            f"for (int32_t {name} = {begin}; {name} < {end}; {name}++) {{",
             *loop.lines,
             "}",
         ]
 
     def _name(self, expr: Expr, loops: list[_Loop]) -> str:
+        if expr.op in ("named", "nearest"):
+            return self._name(expr.args[0], loops)
         if expr.op == "constant":
             return literal(expr.value, _stored(expr.dtype))
         depth = max((at for at, loop in enumerate(loops) if loop.counter in expr.counters), default=0)
         loops, home = loops[: depth + 1], loops[depth]
         if expr not in home.names:
-            home.names[expr] = (
-                self._reduce(expr, loops) if expr.op in _COMBINED else self._define(expr, loops)
-            )
+            if expr.op in _COMBINED:
+                home.names[expr] = self._reduce(expr, loops)
+            elif expr.op == "where" and any(map(_has_loops, expr.args[1:])):
+                home.names[expr] = self._branch(expr, loops)
+            else:
+                home.names[expr] = self._define(expr, loops)
         return home.names[expr]
 
     def _define(self, expr: Expr, loops: list[_Loop]) -> str:
         if expr.op == "load":
-            place = self._name(language.offset(expr.args, expr.value.shape), loops)
+            place = self._name(language.load_offset(expr), loops)
             text = f"{self._inputs[expr.value]}[{place}]"
         else:
-            text = _operation(expr, [self._name(arg, loops) for arg in expr.args])
+            bare = Expr(expr.op, expr.dtype, [language.unnamed(arg) for arg in expr.args])
+            text = _operation(bare, [self._name(arg, loops) for arg in expr.args])
         home = loops[-1]
         if (key := f"{expr.dtype} {text}") not in home.names:
             home.names[key] = self._fresh("v")
             home.lines.append(f"const {C_TYPES[_stored(expr.dtype)]} {home.names[key]} = {text};")
         return home.names[key]
+
+    def _branch(self, expr: Expr, loops: list[_Loop]) -> str:
+        """Writes a `where` that computes only the side which it takes."""
+        condition, then, otherwise = expr.args
+        home, result = loops[-1], self._fresh("v")
+        test = self._name(condition, loops)
+        lines = [f"{C_TYPES[_stored(expr.dtype)]} {result};"]
+        for opening, side in ((f"if ({test}) {{", then), ("} else {", otherwise)):
+            inner = _Loop(home.counter, names=dict(home.names))
+            value = self._name(side, [*loops[:-1], inner])
+            lines += [opening, *inner.lines, f"{result} = {value};"]
+        home.lines += [*lines, "}"]
+        return result
 
     def _reduce(self, expr: Expr, loops: list[_Loop]) -> str:
         inner, total, dtype = self._open(expr.value), self._fresh("r"), _stored(expr.dtype)
@@ -100,6 +188,11 @@ class _Writer:
         loops[-1].lines.append(f"{C_TYPES[dtype]} {total} = {literal(start, dtype)};")
         self._close(inner, loops[-1])
         return total
+
+
+def _has_loops(expr: Expr) -> bool:
+    """Says whether it has a reduction of its own: one that is not the result of an earlier node."""
+    return any(part.op in _COMBINED for part in language.parts(expr, stop_at="named"))
 
 
 def _stored(dtype: str) -> str:
@@ -113,13 +206,10 @@ def _operation(expr: Expr, args: list[str]) -> str:
     if op == "where":
         return "{} ? {} : {}".format(*args)
     if op in ("min", "max"):
-        a, b = args
-        if first.is_float:
-            return f"{a} {'<' if op == 'min' else '>'} {b} || isnan({a}) ? {a} : {b}"
-        is_less = _comparison(Expr("less", "bool", expr.args), a, b)
-        return f"{is_less} ? {a} : {b}" if op == "min" else f"{is_less} ? {b} : {a}"
+        return _extreme(expr, *args)
     if op not in _INFIX:
-        return f"{_HELPERS.get(op) or op + 'f' * (expr.dtype == 'float32')}({', '.join(args)})"
+        function = _HELPERS.get(op) or (f"{op}f" if expr.dtype == "float32" else op)
+        return f"{function}({', '.join(args)})"
     if first.is_float:
         return f"!isnan({args[0]})" if op == "equal" and len(set(args)) == 1 else f" {_INFIX[op]} ".join(args)
     if expr.dtype == "bool" and op in ("less", "at_most", "equal"):
@@ -127,8 +217,18 @@ def _operation(expr: Expr, args: list[str]) -> str:
     return f" {_INFIX[op]} ".join(args) if expr.dtype == INDEX else _on_integers(expr, *args)
 
 
+def _extreme(expr: Expr, a: str, b: str) -> str:
+    if not expr.is_float:
+        is_less = _comparison(Expr("less", "bool", expr.args), a, b)
+        return f"{is_less} ? {a} : {b}" if expr.op == "min" else f"{is_less} ? {b} : {a}"
+    sign, limit = "<" if expr.op == "min" else ">", expr.args[1]
+    if limit.op == "constant" and not math.isnan(limit.value):
+        return f"{b} {sign} {a} ? {b} : {a}"
+    return f"{a} {sign} {b} || isnan({a}) ? {a} : {b}"
+
+
 def _comparison(expr: Expr, a: str, b: str) -> str:
-    """Compilers warn of one whose outcome is certain, so that is written out."""
+    """Writes a comparison of integers. Compilers warn of one whose outcome is certain, so that is given."""
     if a == b:
         return f"((void){a}, {int(expr.op != 'less')})"
     dtype = _stored(expr.args[0].dtype)
@@ -142,7 +242,7 @@ def _comparison(expr: Expr, a: str, b: str) -> str:
 
 
 def _on_integers(expr: Expr, a: str, b: str) -> str:
-    """Without what C leaves undefined: overflow, division by zero, and shifts by the whole width."""
+    """Writes an operation without what C leaves undefined: overflow, division by zero, overlong shifts."""
     op, own, dtype = expr.op, C_TYPES[expr.dtype], np.dtype(expr.dtype)
     wide, bits = "uint64_t" if dtype.itemsize == 8 else "uint32_t", 8 * dtype.itemsize
     known = expr.args[1].value if expr.args[1].op == "constant" else None

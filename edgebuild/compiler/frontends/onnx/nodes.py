@@ -9,13 +9,15 @@ import numpy as np
 import onnx
 from onnx import defs, helper
 
-from edgebuild.compiler.frontends.onnx import rewrites as onnx_rewrites
+from edgebuild.compiler.frontends.onnx import rewrites
 from edgebuild.compiler.frontends.onnx.converters import CONVERTERS, quantized
 from edgebuild.compiler.frontends.onnx.converters.operator import Operator, stored_tensor
 from edgebuild.compiler.frontends.support import Converter
 from edgebuild.compiler.ir import rules
 from edgebuild.compiler.ir.graph import Tensor
 from edgebuild.compiler.ir.rules import UnsupportedError, require
+from edgebuild.compiler.ops.composite import Attention
+from edgebuild.compiler.ops.quantization import Dequantize
 from edgebuild.errors import first_line
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
@@ -43,7 +45,7 @@ class Scope:
     work: list[int] = field(default_factory=lambda: [0])  # nodes converted, in all scopes
 
     def operator(self, proto: onnx.NodeProto, name: str) -> Operator:
-        """An input that is not known is None, like one that is left out."""
+        """Returns a node as its converter sees it. An input that is not known is None, like one left out."""
         if any(each.ref_attr_name for each in proto.attribute):
             proto = self._resolved(proto)
         inputs = [self.values.get(source) for source in proto.input]
@@ -58,13 +60,13 @@ class Scope:
         return copy
 
     def objections(self, operator: Operator) -> list[str]:
-        """Those that can be made without converting it, and even if some inputs are not known."""
+        """Lists the objections that can be made without converting it, even if some inputs are not known."""
         proto = operator.proto
         if converter := self._converter(proto):
             return converter.objections(operator)
         schema = self._schema(proto)
         is_defined = schema and (schema.has_function or schema.has_context_dependent_function)
-        is_known = proto.op_type in onnx_rewrites.QUANTIZED_OPERATORS or _key(proto) in self.functions
+        is_known = proto.op_type in rewrites.QUANTIZED_OPERATORS or _key(proto) in self.functions
         return [] if is_defined or is_known else [rules.NO_OPERATOR]
 
     def _converter(self, proto: onnx.NodeProto) -> Converter | None:
@@ -100,20 +102,28 @@ class Scope:
     def _results(self, operator: Operator) -> Sequence[Tensor]:
         proto, x = operator.proto, operator.inputs[0] if operator.inputs else None
         if not (converter := self._converter(proto)):
-            return self._call(operator)
+            return self._attention(operator) if _key(proto) == ("", "Attention", "") else self._call(operator)
         is_stored = x and x.quantization and x.data is None and x.dtype != "float32"
         if x and is_stored and proto.op_type in _BY_WAY_OF_FLOAT and len(proto.output) == 1:
-            operator.inputs[0] = quantized.dequantize(operator, x)
+            operator.inputs[0] = operator.add(Dequantize(), x)
             return [quantized.quantize(operator, converter.function(operator), x.dtype, x.q)]
         results = converter.function(operator)
         return [results] if isinstance(results, Tensor) else results
 
+    def _attention(self, operator: Operator) -> list[Tensor]:
+        """Adds one node that holds ONNX's definition for these inputs."""
+        definition, inputs = operator.region([], lambda: self._call(operator))
+        computed = [tensor for tensor in definition.outputs if not tensor.is_constant]
+        results = iter(operator.add_all(Attention(replace(definition, outputs=computed)), *inputs))
+        return [tensor if tensor.is_constant else next(results) for tensor in definition.outputs]
+
     def _call(self, operator: Operator) -> list[Tensor]:
+        """Adds the nodes of the function that defines an operator."""
         proto, schema = operator.proto, self._schema(operator.proto)
         defaults: dict[str, onnx.AttributeProto] = {}
-        if proto.op_type in onnx_rewrites.QUANTIZED_OPERATORS:
-            imports = [helper.make_opsetid("", onnx_rewrites.EXPANSION_OPSET)]
-            body = onnx_rewrites.expand_quantized(proto)
+        if proto.op_type in rewrites.QUANTIZED_OPERATORS:
+            imports = [helper.make_opsetid("", rewrites.EXPANSION_OPSET)]
+            body = rewrites.expand_quantized(proto)
             function = helper.make_function("", "", proto.input, proto.output, body, imports)
         elif schema and _key(proto) not in self.functions:
             function = _definition(schema, operator, self.opsets[_domain(proto)])
@@ -178,7 +188,7 @@ def _key(proto: onnx.NodeProto) -> tuple[str, str, str]:
 
 
 def _definition(schema: Any, operator: Operator, opset: int) -> onnx.FunctionProto:
-    """The body that ONNX itself gives for an operator."""
+    """Returns the body that ONNX itself gives for an operator."""
     is_fixed = schema.has_function
     versions = getattr(schema, f"{'' if is_fixed else 'context_dependent_'}function_opset_versions")
     version = max((each for each in versions if each <= opset), default=min(versions))
@@ -198,8 +208,8 @@ def type_proto(tensor: Tensor) -> onnx.TypeProto:
 
 
 def sources(node: onnx.NodeProto) -> set[str]:
-    """Its inputs, and all that the graphs inside it read."""
-    inner = (graph for each in node.attribute if each.HasField("g") for graph in onnx_rewrites.graphs(each.g))
+    """Returns its inputs, and all that the graphs inside it read."""
+    inner = (graph for each in node.attribute if each.HasField("g") for graph in rewrites.graphs(each.g))
     read = (
         name
         for graph in inner
@@ -212,7 +222,7 @@ def sources(node: onnx.NodeProto) -> set[str]:
 def needed(
     nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]
 ) -> tuple[list[tuple[int, onnx.NodeProto]], set[str]]:
-    """The nodes that `outputs` depend on, each with its number, and the values that are read."""
+    """Returns the nodes that `outputs` depend on, each with its number, and the values that are read."""
     read, kept = set(outputs), []
     for position, node in reversed(list(enumerate(nodes))):
         if read.intersection(node.output):

@@ -9,15 +9,21 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
-from edgebuild.compiler.frontends.onnx import external as onnx_external
-from edgebuild.compiler.frontends.onnx import nodes as onnx_nodes
-from edgebuild.compiler.frontends.onnx import rewrites as onnx_rewrites
+from edgebuild.compiler.frontends.onnx import external, rewrites
 from edgebuild.compiler.frontends.onnx.converters.operator import stored_tensor, type_name
-from edgebuild.compiler.frontends.onnx.nodes import NEWEST_OPSET, OLDEST_OPSET, Scope
+from edgebuild.compiler.frontends.onnx.nodes import (
+    NEWEST_OPSET,
+    OLDEST_OPSET,
+    Scope,
+    needed,
+    opsets_of,
+    sources,
+)
 from edgebuild.compiler.ir import rules
-from edgebuild.compiler.ir.graph import Graph, Node, Shape, Tensor, needed_nodes, shapes_by_name
+from edgebuild.compiler.ir.graph import Graph, Node, Tensor, needed_nodes, shapes_by_name
 from edgebuild.compiler.ir.rules import UnsupportedError, require
-from edgebuild.compiler.passes import integers as qdq
+from edgebuild.compiler.ir.types import Shape
+from edgebuild.compiler.ops.movement import view
 from edgebuild.errors import InputError, MissingFilesError, first_line, suggest
 from edgebuild.units import format_bytes, format_shape
 
@@ -33,7 +39,7 @@ def read_onnx(
             raise DecodeError("a name in it is not UTF-8")
         require(len(model.graph.node) <= rules.MAX_NODES, rules.TOO_MANY_NODES)
         files = load_external_weights(path, model)
-        had_halves = onnx_rewrites.widen_halves(model)
+        had_halves = rewrites.widen_halves(model)
         values = {tensor.name: stored_tensor(tensor.name, tensor) for tensor in model.graph.initializer}
         # Before IR version 4, weights are listed among the inputs.
         declared = [info for info in model.graph.input if info.name not in values]
@@ -46,7 +52,7 @@ def read_onnx(
             f"{path}: not an ONNX model, or truncated or corrupt ({first_line(error, 100)}); export "
             "or copy it again"
         ) from None
-    opsets = onnx_nodes.opsets_of(model.opset_import)
+    opsets = opsets_of(model.opset_import)
     if not opsets:
         raise InputError(f"{path}: names no opset, so it is truncated or corrupt; export or copy it again")
     if not OLDEST_OPSET <= opsets.get("", OLDEST_OPSET) <= NEWEST_OPSET:
@@ -72,21 +78,17 @@ def read_onnx(
     if had_halves:
         warnings.append(f"{path}: its 16-bit floats are stored, computed and verified as float32")
     inputs = [tensor for tensor in inputs if tensor.size]
-    graph = qdq.to_integers(Graph("onnx", inputs, outputs, needed_nodes(nodes, outputs), files, warnings))
-    if names := qdq.float_layers(graph):
-        warnings.append(
-            f"{path}: is quantised, but these layers compute in float: {', '.join(map(repr, names))}"
-        )
-    return graph
+    return Graph("onnx", inputs, outputs, needed_nodes(nodes, outputs), files, warnings)
 
 
 def _named(tensor: Tensor, name: str, nodes: list[Node]) -> Tensor:
-    """An output that is another value under a new name is a view of that."""
+    """Returns an output under its own name: as a view, if it is another value."""
     if tensor.name == name:
         return tensor
-    view = replace(tensor, name=name, index=None)
-    nodes += [Node("reshape", name, [tensor], view)] if tensor.data is None else []
-    return view
+    renamed = replace(tensor, name=name, index=None)
+    if not tensor.is_constant:
+        nodes.append(view(name, tensor, renamed))
+    return renamed
 
 
 def _names(graph: onnx.GraphProto) -> Iterator[object]:
@@ -98,14 +100,14 @@ def _names(graph: onnx.GraphProto) -> Iterator[object]:
 
 
 def load_external_weights(path: str, model: onnx.ModelProto) -> list[str]:
-    folder, tensors = os.path.dirname(path), onnx_external.external_tensors(model)
-    files = onnx_external.weight_files(path, model)
+    folder, tensors = os.path.dirname(path), external.external_tensors(model)
+    files = external.weight_files(path, model)
     size = sum(
         np.prod(each.dims, dtype=float) * np.dtype(type_name(each.data_type)).itemsize for each in tensors
     )
     require(size <= rules.MAX_FILE_BYTES, f"its weights take more than {format_bytes(rules.MAX_FILE_BYTES)}")
     for tensor in tensors:
-        location = onnx_external.location_of(tensor)
+        location = external.location_of(tensor)
         try:
             external_data_helper.load_external_data_for_tensor(tensor, folder or ".")
         except (onnx.checker.ValidationError, OSError, ValueError, RuntimeError) as error:
@@ -157,16 +159,16 @@ def _bind(
 
 
 def _convert(path: str, model: onnx.ModelProto, scope: Scope) -> list[Node]:
-    """It goes on after a node that cannot be built, so that the error names all of them."""
+    """Converts the nodes. It goes on after one that cannot be built, so that the error names them all."""
     nodes: list[Node] = []
     problems: list[str] = []
-    needed, read = onnx_nodes.needed(model.graph.node, (info.name for info in model.graph.output))
+    wanted, read = needed(model.graph.node, (info.name for info in model.graph.output))
     unknown: set[str] = set()  # results of nodes that could not be converted
-    for position, proto in needed:
+    for position, proto in wanted:
         name = proto.name or next(filter(None, proto.output))
         operator = scope.operator(proto, name)
         try:
-            if not unknown.intersection(onnx_nodes.sources(proto)):
+            if not unknown.intersection(sources(proto)):
                 scope.convert(operator)
                 for output in read.intersection(proto.output):
                     require(output in scope.values, f"its output {output!r} is not supported")
@@ -177,7 +179,7 @@ def _convert(path: str, model: onnx.ModelProto, scope: Scope) -> list[Node]:
             if rules.TOO_MANY_NODES in str(problem):
                 break
         unknown.update(output for output in proto.output if output not in scope.values)
-        made = {node.output for node in operator.nodes}
+        made = {tensor for node in operator.nodes for tensor in node.outputs}
         for output in proto.output:
             if (tensor := scope.values.get(output)) in made and tensor:
                 tensor.name, tensor.index = output, position

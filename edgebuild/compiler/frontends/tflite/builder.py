@@ -7,7 +7,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from edgebuild.compiler.ir.graph import Array
+from edgebuild.compiler.ir.types import Array
 
 # Those whose options are not named after them.
 _OPTIONS = {

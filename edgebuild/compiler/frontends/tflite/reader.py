@@ -1,8 +1,6 @@
 """Reads a TFLite flatbuffer into the graph."""
 
-import functools
 import struct
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +8,12 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgebuild.compiler.frontends.tflite.converters import CONVERTERS
 from edgebuild.compiler.frontends.tflite.converters.operator import Operator, names_of
-from edgebuild.compiler.ir import fixedpoint, rules
-from edgebuild.compiler.ir.expr import load
-from edgebuild.compiler.ir.formula import Formula
-from edgebuild.compiler.ir.graph import Array, Graph, Node, Quantization, Tensor, needed_nodes
+from edgebuild.compiler.ir import operator as ir
+from edgebuild.compiler.ir import rules
+from edgebuild.compiler.ir.graph import Graph, Node, State, Tensor, needed_nodes
 from edgebuild.compiler.ir.rules import UnsupportedError, require
+from edgebuild.compiler.ir.types import DTYPES, Array, Quantization
+from edgebuild.compiler.ir.verifier import IllegalGraphError, check_order
 from edgebuild.errors import InputError, first_line
 from edgebuild.units import format_shape
 
@@ -41,7 +40,7 @@ def read_tflite(path: str, content: bytes) -> Graph:
     try:
         with np.errstate(all="ignore"):
             return _Reader(path, content).graph()
-    except _DAMAGE as error:
+    except (*_DAMAGE, IllegalGraphError) as error:
         raise InputError(
             f"{path}: the model is truncated or corrupt ({first_line(error, 100)}); export or copy it again"
         ) from None
@@ -64,7 +63,6 @@ class _Reader:
         self.model = schema.Model.GetRootAs(content, 0)
         self.main = self.item(self.model, "Subgraphs", 0)
         self.tensors: dict[int, Tensor] = {}
-        self.quantized_axes: dict[Tensor, int] = {}
         self.unusable: dict[Tensor, str] = {}
         self.states: dict[int, Tensor] = {}  # by their numbers in the file
         self.written: set[Tensor] = set()
@@ -78,9 +76,10 @@ class _Reader:
 
     def tensor(self, index: int) -> Tensor:
         if index not in self.tensors:
-            self.tensors[index] = self.read_tensor(self.item(self.main, "Tensors", int(index)))
+            table = self.item(self.main, "Tensors", int(index))
+            self.tensors[index] = self.read_tensor(table)
             self.tensors[index].index = int(index)
-            if self.tensors[index].state is not None:
+            if table.IsVariable() and self.tensors[index] not in self.unusable:
                 self.states[index] = self.tensors[index]
         return self.tensors[index]
 
@@ -91,10 +90,8 @@ class _Reader:
         tensor = Tensor(_text(table.Name()), tuple(shape.tolist()), _TYPE_NAMES[table.Type()])
         if (parameters := table.Quantization()) and (scales := _vector(parameters, "Scale")).size:
             zero_points = _vector(parameters, "ZeroPoint")
-            tensor.quantization = Quantization(
-                scales, zero_points if zero_points.size else np.zeros(1, np.int64)
-            )
-            self.quantized_axes[tensor] = parameters.QuantizedDimension()
+            zero_points = zero_points if zero_points.size else np.zeros(1, np.int64)
+            tensor.quantization = Quantization(scales, zero_points, parameters.QuantizedDimension())
         buffer = self.item(self.model, "Buffers", table.Buffer())
         if buffer.Offset() > 1:  # large models keep their data behind the flatbuffer
             raw = np.frombuffer(self.content, np.uint8, buffer.Size(), buffer.Offset())
@@ -102,11 +99,9 @@ class _Reader:
             raw = _vector(buffer, "Data")
         if table.Sparsity():
             self.unusable[tensor] = f"{tensor.name!r} is stored sparse; convert the model without sparsity"
-        elif tensor.dtype not in (*rules.DTYPES, "float16"):
+        elif tensor.dtype not in (*DTYPES, "float16"):
             self.unusable[tensor] = rules.wrong_type(tensor.name, tensor.dtype)
-        elif table.IsVariable():
-            tensor.state = len(self.states)
-        elif raw.size:
+        elif raw.size and not table.IsVariable():
             tensor.data = raw.view(tensor.dtype).reshape(tensor.shape)
         return tensor
 
@@ -118,9 +113,7 @@ class _Reader:
     def graph(self) -> Graph:
         inputs = list(map(self.tensor, self.numbers(self.main, "Inputs")))
         self.written.update(inputs)
-        if len(self.written) < len(inputs) or any(
-            each.data is not None or each.state is not None for each in inputs
-        ):
+        if len(self.written) < len(inputs) or any(map(self.has_value, inputs)):
             raise ValueError("an input is listed twice, or has a value")
         nodes: list[Node] = []
         problems: dict[Node, str] = {}
@@ -134,30 +127,23 @@ class _Reader:
                 nodes += operator.nodes
             except UnsupportedError as error:
                 # A stand-in, so that only problems which an output depends on are reported.
-                for result in operator.outputs:
-                    nodes.append(
-                        Node("unsupported", operator.name, list(filter(None, operator.inputs)), result)
-                    )
-                    problems[nodes[-1]] = rules.problem(
-                        f"node {position} {operator.name!r} ({operator.type})", error
-                    )
+                given = list(filter(None, operator.inputs))
+                nodes.append(Node(ir.Operator(), operator.name, given, operator.outputs, operator.kind))
+                problems[nodes[-1]] = rules.problem(
+                    f"node {position} {operator.name!r} ({operator.type})", error
+                )
         outputs = list(map(self.tensor, self.numbers(self.main, "Outputs")))
-        nodes = needed_nodes([*nodes, *self.updates()], outputs)
-        if found := list(dict.fromkeys(problems[node] for node in nodes if node in problems)):
+        states = [State(old, self.tensors[index]) for index, old in self.states.items()]
+        graph = Graph("tflite", inputs, outputs, nodes, states=states, is_hybrid=self.is_hybrid)
+        graph.nodes = needed_nodes(nodes, graph.results)
+        if found := [problems[node] for node in graph.nodes if node in problems]:
             raise rules.refusal(self.path, found)
-        states = list(self.states.values())
-        _check_order([*inputs, *states], nodes, outputs)
-        return Graph("tflite", inputs, outputs, nodes, states=states, is_hybrid=self.is_hybrid)
+        check_order(graph)
+        return graph
 
-    def updates(self) -> list[Node]:
-        changed = [
-            (old, self.tensors[index]) for index, old in self.states.items() if self.tensors[index] is not old
-        ]
-        copies = [Formula.over(new.shape, functools.partial(load, new)) for _, new in changed]
-        return [
-            copy.node("keep", old.name, replace(old, index=None))
-            for copy, (old, _) in zip(copies, changed, strict=True)
-        ]
+    def has_value(self, tensor: Tensor) -> bool:
+        """Says whether a tensor is a constant or a state, and so must not be given or written."""
+        return tensor.is_constant or tensor.index in self.states
 
     def operator(self, table: Any) -> Operator:
         code = self.item(self.model, "OperatorCodes", table.OpcodeIndex())
@@ -168,9 +154,11 @@ class _Reader:
             if is_custom
             else _OPERATOR_NAMES.get(number, f"operator {number}")
         )
-        inputs = [self.tensor(index) if index >= 0 else None for index in self.numbers(table, "Inputs")]
+        numbers = self.numbers(table, "Inputs")
+        inputs = [self.tensor(index) if index >= 0 else None for index in numbers]
+        variables = [position for position, index in enumerate(numbers) if index in self.states]
         outputs = list(map(self.tensor, self.numbers(table, "Outputs")))
-        return Operator(kind, table, inputs, outputs, self.quantized_axes)
+        return Operator(kind, table, inputs, outputs, variables)
 
     def convert(self, operator: Operator, table: Any) -> None:
         require(
@@ -183,7 +171,7 @@ class _Reader:
             if tensor.data is None:
                 rules.check_tensor(tensor)
         if operator.type in HYBRID and operator.output.dtype == "float32":
-            operator.inputs = [each and self.in_float(each) for each in operator.inputs]
+            operator.inputs = [tensor and self.in_float(tensor) for tensor in operator.inputs]
         converter = CONVERTERS[operator.type]
         if objections := converter.objections(operator):
             raise UnsupportedError(*objections)
@@ -200,40 +188,22 @@ class _Reader:
         if tensor.dtype != "int8" or tensor.data is None:
             return tensor
         self.is_hybrid = True
-        return Tensor.constant(
-            tensor.name, fixedpoint.real_values(tensor, self.quantized_axes.get(tensor, 0))
-        )
+        return tensor.in_float()
 
     def adopt(self, operator: Operator, declared: Tensor, result: Tensor) -> None:
         """Makes `result` the tensor that the file declares."""
-        sizes = [[size for size in each.shape if size != 1] for each in (result, declared)]
+        sizes = [[size for size in tensor.shape if size != 1] for tensor in (result, declared)]
         require(
             sizes[0] == sizes[1] and result.dtype == declared.dtype,
             f"its output is {declared.dtype} {format_shape(declared.shape)} where its inputs give "
             f"{result.dtype} {format_shape(result.shape)}",
         )
-        if declared.data is not None or declared.state is not None or declared in self.written:
+        if self.has_value(declared) or declared in self.written:
             raise ValueError(f"{declared.name!r} is written twice")
-        is_new = any(node.output is result for node in operator.nodes) and result not in self.written
+        is_new = any(result in node.outputs for node in operator.nodes) and result not in self.written
         if not is_new or result.shape != declared.shape:
             result = operator.reshape(result, declared.shape)
         result.name, result.index, result.quantization = declared.name, declared.index, declared.quantization
         assert declared.index is not None
         self.tensors[declared.index] = result
         self.written.add(result)
-
-
-def _check_order(inputs: list[Tensor], nodes: list[Node], outputs: list[Tensor]) -> None:
-    known = set(inputs)
-
-    def check_known(tensors: list[Tensor]) -> None:
-        for tensor in tensors:
-            if tensor.data is None and tensor not in known:
-                raise ValueError(f"nothing computes {tensor.name!r}")
-
-    for node in nodes:
-        check_known(node.inputs)
-        if node.output in known or node.output.data is not None:
-            raise ValueError(f"{node.output.name!r} is written twice")
-        known.add(node.output)
-    check_known(outputs)

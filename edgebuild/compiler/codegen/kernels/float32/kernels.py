@@ -1,72 +1,111 @@
-"""Schedules each float group: register blocks for products, and no full-size temporaries."""
+"""Schedules float groups: register blocks for products, and no full-size temporaries."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from tvm import s_tir, te
+from tvm import s_tir, te, tirx
 
-from edgebuild.compiler.codegen.kernel import Kernel
-from edgebuild.compiler.codegen.kernels.float32 import expressions, lowering, vectors
-from edgebuild.compiler.codegen.kernels.float32.expressions import Expr, Index, Operands
-from edgebuild.compiler.ir.graph import Shape, Tensor, Window, nhwc
-from edgebuild.compiler.ir.rules import output_shape
-from edgebuild.compiler.passes.fusion import Group
-from edgebuild.targets.cores import Core, Goal, VectorUnit
+from edgebuild.compiler.codegen.kernel import Kernel, Ranges
+from edgebuild.compiler.codegen.kernels.float32 import lowering
+from edgebuild.compiler.codegen.kernels.float32.printer import Operands, Place, Printer, Value, constant
+from edgebuild.compiler.codegen.kernels.geometry import Geometry
+from edgebuild.compiler.codegen.registry import Target
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.window import Window, nhwc
+from edgebuild.compiler.ops.fused import Group
+
+_Division = tuple[Any, Ranges]  # a loop of a schedule, and the ranges that its rounds compute
 
 
-def float_kernel(group: Group, core: Core, goal: Goal, unit: VectorUnit | None) -> Kernel:
-    """C, or with a `unit` a function for LLVM."""
-    if unit and vectors.is_vectorised(group.anchor):
-        return vectors.vector_kernel(group, unit)
+def formula_kernel(group: Group, target: Target) -> Kernel:
+    """Computes each reduction inside the innermost loop that it depends on."""
+    formula = group.formula
+    assert formula is not None
     operands = Operands()
-    if group.anchor.op in ("conv", "dense"):
-        schedule = _product(group, operands, core.float_sums if goal.unroll else min(core.float_sums, 4))
-    else:
-        schedule = _other(group, operands)
-    function, scratch = lowering.lower(schedule.mod)
-    if unit:
-        return Kernel(operands.arguments(), scratch, lowered=function)
-    return Kernel(operands.arguments(), scratch, lowering.to_c(function, len(operands.placeholders)))
-
-
-def _schedule(operands: Operands, out: Any) -> Any:
-    return s_tir.Schedule(te.create_prim_func([*operands.placeholders.values(), out]))
-
-
-def _other(group: Group, operands: Operands) -> Any:
-    node, shape = group.anchor, group.output.shape or (1,)
-    stages: tuple[str, ...] = ("reduced",)
-    anchor: Any
-    if node.op in ("max_pool", "avg_pool"):
-        anchor = expressions.pool(node, operands)
-    elif node.op == "mean":
-        shape = output_shape(node) or (1,)
-        anchor, stages = expressions.mean(node, operands, shape), stages if node["axes"] else ()
-    elif node.op == "softmax":
-        axis = node["axis"]
-        shape = (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
-        anchor, stages = expressions.softmax(node, operands, shape), ("total", "largest")
-    elif expressions.is_elementwise(node):
-        anchor, stages = None, ()
-        if all(tensor.size in (1, group.output.size) for each in group.nodes for tensor in each.inputs):
-            shape = (group.output.size,)
-    else:
-        anchor, stages = lambda index: expressions.moved(node, operands, index), ()
-
-    schedule = _schedule(operands, expressions.output(group, operands, shape, anchor))
+    printer = Printer(formula, operands)
+    schedule = _schedule(
+        operands, te.compute(formula.shape or (1,), lambda *index: printer.element(index), "out")
+    )
     loops = schedule.get_loops(schedule.get_sblock("out"))
-    if node.op == "softmax":
-        schedule.reorder(loops[2], loops[1])
-    for name in stages:
-        block = schedule.get_sblock(name)
-        schedule.compute_at(block, loops[-1], preserve_unit_loops=True)
-        schedule.decompose_reduction(block, schedule.get_loops(block)[len(loops) - (node.op == "softmax")])
-    return schedule
+    if formula.order:
+        schedule.reorder(*(loops[axis] for axis in formula.order))
+    for stage in reversed(printer.stages.values()):
+        block = schedule.get_sblock(stage.name)
+        if printer.outer:
+            schedule.compute_at(block, loops[printer.outer[-1]], preserve_unit_loops=True)
+        schedule.decompose_reduction(block, schedule.get_loops(block)[len(printer.outer)])
+    divisions = [(loops[axis], Ranges(formula.shape, axis)) for axis in formula.loop_axes]
+    return _kernel(schedule, operands, target, divisions)
+
+
+def product_kernel(group: Group, target: Target) -> Kernel:
+    """Computes a convolution; or a dense layer, as a 1 x 1 convolution over its rows."""
+    x, weights, bias = group.anchor.inputs
+    geometry, operands = Geometry.of(group.anchor), Operands()
+    window, filters, depth = geometry.window, geometry.out_depth, weights.shape[-1]
+    per_group = filters // geometry.groups
+    most_sums = target.core.float_sums if target.goal.unroll else min(target.core.float_sums, 4)
+    columns, block = _register_block(geometry.out_width, filters if per_group == 1 else per_group, most_sums)
+
+    read = _image_reader(x, geometry, operands)
+    if window.is_padded:  # the rows under one output row, with their border, so that the sums need no checks
+        size = [
+            (count - 1) * window.strides[axis] + window.span[axis]
+            for axis, count in enumerate(geometry.result[1:3])
+        ]
+        read = te.compute((geometry.batch, *size, geometry.depth), read, "band").__call__
+
+    packed = Tensor.constant("weights", weights.value.reshape(filters // block, block, -1).transpose(0, 2, 1))
+    taps = [te.reduce_axis((0, size), name) for size, name in zip(window.kernel, ("ky", "kx"), strict=True)]
+    channel = te.reduce_axis((0, depth), "kc")
+
+    def total(image: Value, row: Value, column: Value, outer: Value, inner: Value) -> Value:
+        group_index = outer * block + inner if per_group == 1 else outer // (per_group // block)
+        seen = read(image, *tap_place(window, row, column, taps), group_index * depth + channel)
+        tap = (taps[0] * window.kernel[1] + taps[1]) * depth + channel
+        return te.sum(seen * operands.at(packed, (outer, tap, inner)), axis=[*taps, channel])
+
+    sums = te.compute((*geometry.result[:3], filters // block, block), total, "sums")
+    shape = geometry.as_stored(geometry.result)
+    printer = Printer(group.epilogue(shape), operands)
+
+    def finished(*index: Value) -> Value:
+        image, row, column, which = nhwc(index, geometry.channels_first)
+        value = sums[image, row, column, which // block, which % block]
+        return printer.element(index, value + operands.at(bias, [which]) if bias.value.any() else value)
+
+    schedule = _schedule(operands, te.compute(shape, finished, "out"))
+    loops = _arrange_blocks(schedule, geometry, columns, block)
+    axes = nhwc(range(4), geometry.channels_first)[1:]
+    ranges = [Ranges(shape, axis, step) for axis, step in zip(axes, (1, columns, block), strict=True)]
+    return _kernel(schedule, operands, target, list(zip(loops, ranges, strict=True)))
+
+
+def tap_place(window: Window, row: Value, column: Value, taps: Place) -> list[Value]:
+    """Returns what a tap reads for an output, counted from the padding's corner."""
+    return [
+        at * window.strides[axis] + taps[axis] * window.dilations[axis]
+        for axis, at in enumerate((row, column))
+    ]
+
+
+def _image_reader(x: Tensor, geometry: Geometry, operands: Operands) -> Callable[..., Value]:
+    window, size = geometry.window, geometry.source[1:3]
+
+    def read(image: Value, row: Value, column: Value, channel: Value) -> Value:
+        place = (row - window.before[0], column - window.before[1])
+        value = operands.at(
+            x, geometry.as_stored((image, *place, channel)), geometry.as_stored(geometry.source)
+        )
+        checks = [place[axis] >= 0 for axis in range(2) if window.before[axis]]
+        checks += [place[axis] < size[axis] for axis in range(2) if window.after[axis]]
+        return tirx.if_then_else(tirx.all(*checks), value, constant(0)) if checks else value
+
+    return read
 
 
 def _register_block(width: int, channels: int, most: int) -> tuple[int, int]:
-    """Columns and channels that divide the output evenly and need the fewest loads for each product."""
+    """Returns columns and channels that divide the output evenly and need the fewest loads for a product."""
     fitting = [
         (columns, filters)
         for columns in range(1, most + 1)
@@ -76,61 +115,13 @@ def _register_block(width: int, channels: int, most: int) -> tuple[int, int]:
     return min(fitting, key=lambda block: (block[0] + block[1] + 3) / (block[0] * block[1]))
 
 
-def _product(group: Group, operands: Operands, most_sums: int) -> Any:
-    """A convolution; or a dense layer, as a 1 x 1 convolution over its rows."""
-    node = group.anchor
-    x, weights, bias = node.inputs
-    filters, depth = weights.shape[0], weights.shape[-1]
-    shape: Shape
-    read: Callable[..., Expr]
-    if node.op == "dense":
-        window, groups, channels_first, shape = Window((1, 1)), 1, False, (1, 1, x.size // depth, filters)
-        read = lambda *index: operands.at(x, index, (1, 1, x.size // depth, depth))  # noqa: E731
-    else:
-        window, groups, channels_first, shape = (
-            node["window"],
-            node["groups"],
-            node["channels_first"],
-            node.output.shape,
-        )
-        read = expressions.image_reader(node, operands, 0.0)
-    batch, height, width, _ = nhwc(shape, channels_first)
-    per_group = filters // groups
-    columns, block = _register_block(width, filters if per_group == 1 else per_group, most_sums)
-
-    is_padded = any(window.before + window.after)
-    if is_padded:  # the rows under one output row, with their border, so that the sums need no checks
-        size = [
-            (count - 1) * window.strides[axis] + window.span[axis]
-            for axis, count in enumerate((height, width))
-        ]
-        band = te.compute((batch, *size, depth * groups), read, "band")
-        read = band.__call__
-
-    packed = Tensor.constant("weights", weights.value.reshape(filters // block, block, -1).transpose(0, 2, 1))
-    offsets, channel = expressions.taps(window), te.reduce_axis((0, depth), "kc")
-
-    def total(image: Expr, row: Expr, column: Expr, outer: Expr, inner: Expr) -> Expr:
-        group_index = outer * block + inner if per_group == 1 else outer // (per_group // block)
-        seen = read(
-            image, *expressions.tap_place(window, row, column, offsets), group_index * depth + channel
-        )
-        tap = (offsets[0] * window.kernel[1] + offsets[1]) * depth + channel
-        return te.sum(seen * operands.at(packed, (outer, tap, inner)), axis=[*offsets, channel])
-
-    sums = te.compute((batch, height, width, filters // block, block), total, "sums")
-
-    def anchor(index: Index) -> Expr:
-        image, row, column, which = nhwc(tuple(index), channels_first)
-        value = sums[image, row, column, which // block, which % block]
-        return value + operands.at(bias, [which]) if bias.value.any() else value
-
-    schedule = _schedule(operands, expressions.output(group, operands, shape, anchor))
-    image, row, column, which = nhwc(tuple(schedule.get_loops(schedule.get_sblock("out"))), channels_first)
-    (strip, in_strip), (outer, inner) = (
-        schedule.split(column, [None, columns]),
-        schedule.split(which, [None, block]),
+def _arrange_blocks(schedule: Any, geometry: Geometry, columns: int, block: int) -> list[Any]:
+    """Sums one block at a time. Returns the loops over rows, strips of columns, and blocks of channels."""
+    image, row, column, which = nhwc(
+        list(schedule.get_loops(schedule.get_sblock("out"))), geometry.channels_first
     )
+    strip, in_strip = schedule.split(column, [None, columns])
+    outer, inner = schedule.split(which, [None, block])
     schedule.reorder(image, row, strip, outer, in_strip, inner)
     summing = schedule.get_sblock("sums")
     schedule.compute_at(summing, outer, preserve_unit_loops=True)
@@ -139,7 +130,25 @@ def _product(group: Group, operands: Operands, most_sums: int) -> Any:
     # Unrolled, the sums have constant indices, and the C compiler keeps them in registers.
     for loop in (in_strip, inner, own_column, own_inner):
         schedule.unroll(loop)
-    if is_padded:
+    if geometry.window.is_padded:
         schedule.compute_at(schedule.get_sblock("band"), row)
     schedule.decompose_reduction(summing, tap_row)
-    return schedule
+    return [row, strip, outer]
+
+
+def _schedule(operands: Operands, out: Any) -> Any:
+    return s_tir.Schedule(te.create_prim_func([*operands.placeholders.values(), out]))
+
+
+def _kernel(schedule: Any, operands: Operands, target: Target, divisions: Sequence[_Division]) -> Kernel:
+    """Lowers a schedule: to C, or for LLVM. Its range is along the first loop that has several rounds."""
+    function, scratch = lowering.lower(schedule.mod)
+    loop, ranges = next((pair for pair in divisions if target.in_ranges and pair[1].can_split), (None, None))
+    if ranges:
+        function = lowering.restricted(function, schedule.get(loop).loop_var.name, ranges.step)
+    kernel = Kernel(operands.arguments(), scratch, ranges=ranges, uses_helpers=False)
+    if target.unit:
+        kernel.lowered = function
+    else:
+        kernel.source = lowering.to_c(function, len(operands.placeholders), has_range=bool(ranges))
+    return kernel

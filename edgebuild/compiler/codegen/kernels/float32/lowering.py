@@ -14,7 +14,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from edgebuild.compiler.codegen.ctext import float_literal
+from edgebuild.compiler.codegen.ctext import RANGE_PARAMETERS, float_literal
 from edgebuild.compiler.codegen.kernel import SELF
 
 MAX_STACK_BUFFER_BYTES = 128  # larger temporaries go into the arena
@@ -37,7 +37,7 @@ class _Same:
 
 
 def lower(module: Any) -> tuple[Any, list[int]]:
-    """A function of pointers, and the bytes of each scratch buffer among its last parameters."""
+    """Returns a function of pointers, and the bytes of each scratch buffer among its last parameters."""
     function, scratch = _lower(_Same(module))
     return function, list(scratch)
 
@@ -83,13 +83,33 @@ def _lower(module: _Same) -> tuple[Any, tuple[int, ...]]:
     return tirx.PrimFunc(pointers, tirx.SeqStmt([*declarations, body])), tuple(scratch)
 
 
-def from_loops(buffers: Sequence[Any], body: Any) -> Any:
-    """A function of pointers to `buffers`, from loops that are already in their final order."""
+def range_parameters() -> list[Any]:
+    return [tirx.Var("begin", "int32"), tirx.Var("end", "int32")]
+
+
+def restricted(function: Any, counter: str, step: int) -> Any:
+    """Gives a function a range, for its loop with this counter. Each round of that computes `step` items."""
+    begin, end = range_parameters()
+
+    def restrict(loop: Any) -> Any:
+        if loop.loop_var.name != counter:
+            return loop
+        return tirx.For(
+            loop.loop_var, tirx.truncdiv(begin, step), tirx.truncdiv(end - begin, step), loop.kind, loop.body
+        )
+
+    return tirx.PrimFunc(
+        [*function.params, begin, end], tvm_ffi.structural_map(function.body, (tirx.For, restrict))
+    )
+
+
+def from_loops(buffers: Sequence[Any], numbers: Sequence[Any], body: Any) -> Any:
+    """Returns a function of pointers to `buffers` and of `numbers`, from loops in their final order."""
     pointers = [_pointer(buffer.name) for buffer in buffers]
     declarations = [
         tirx.DeclBuffer(buffer, data=pointer) for buffer, pointer in zip(buffers, pointers, strict=True)
     ]
-    module = tvm.IRModule({"main": tirx.PrimFunc(pointers, tirx.SeqStmt([*declarations, body]))})
+    module = tvm.IRModule({"main": tirx.PrimFunc([*pointers, *numbers], tirx.SeqStmt([*declarations, body]))})
     return tirx.transform.ConvertSSA()(tirx.transform.VectorizeLoop()(module))["main"]
 
 
@@ -116,8 +136,8 @@ def _emit(module: Any, target: Any) -> Any:
     return tvm.get_global_func(f"target.build.{target.kind.name}")(module, target)
 
 
-def to_c(function: Any, inputs: int) -> str:
-    """The function as C, named SELF; its first `inputs` parameters are only read."""
+def to_c(function: Any, inputs: int, has_range: bool = False) -> str:
+    """Returns the function as C, named SELF; its first `inputs` parameters are only read."""
     literals: list[float] = []
 
     def hide(literal: Any) -> Any:
@@ -138,15 +158,16 @@ def to_c(function: Any, inputs: int) -> str:
         rf"{_LITERAL}\((\d+)\)", lambda match: f"({float_literal(literals[int(match[1])])})", definition[1]
     )
     body = re.sub(r"(?m)^ +", lambda margin: margin[0] * 2, body)
-    names = [parameter.name for parameter in function.params]
+    names = [parameter.name for parameter in function.params][: -2 if has_range else None]
     # Simplification can remove every use of a parameter, as of an input that only padding surrounds.
     unused = "".join(f"    (void){name};\n" for name in names if not re.search(rf"\b{name}\b", body))
     parameters = ", ".join(f"{'const ' if at < inputs else ''}float *{name}" for at, name in enumerate(names))
+    parameters += RANGE_PARAMETERS if has_range else ""
     return f"EB_KERNEL void {SELF}({parameters})\n{{\n{unused}{body}\n}}\n"
 
 
 def _as_choice(extreme: Any) -> Any:
-    """For a maximum or minimum, TVM's C reuses an earlier read of an operand that was since written."""
+    """Writes out a maximum or minimum: TVM's C reuses an old read of an operand that was since written."""
     if str(extreme.a.ty) != "float32":
         return extreme
     a, b = tirx.Var("a", "float32"), tirx.Var("b", "float32")

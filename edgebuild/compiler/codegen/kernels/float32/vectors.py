@@ -5,6 +5,7 @@ vector is loaded once for all the tile's pixels. The last tile of a row or of th
 back to overlap its neighbour, so there is no slower code for a remainder.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,10 +15,21 @@ import numpy as np
 from tvm import tirx
 
 from edgebuild.compiler.codegen.kernel import NEVER, Kernel
-from edgebuild.compiler.codegen.kernels.float32 import expressions, lowering
-from edgebuild.compiler.codegen.kernels.float32.expressions import Expr, Index, Operands, constant
-from edgebuild.compiler.ir.graph import Node, Shape, Tensor, Window
-from edgebuild.compiler.passes.fusion import Group
+from edgebuild.compiler.codegen.kernels.float32 import lowering
+from edgebuild.compiler.codegen.kernels.float32.kernels import tap_place
+from edgebuild.compiler.codegen.kernels.float32.printer import (
+    Operands,
+    Place,
+    Printer,
+    Value,
+    constant,
+    flatten,
+)
+from edgebuild.compiler.codegen.kernels.geometry import Geometry
+from edgebuild.compiler.codegen.registry import Target
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.operator import Trait
+from edgebuild.compiler.ops.fused import Group
 from edgebuild.targets.cores import VectorUnit
 
 Statement = Any
@@ -26,12 +38,8 @@ CACHE_BYTES = 512 * 1024  # that a kernel expects to keep in the second-level ca
 _IN_FLIGHT = 8  # independent sums that keep two multiply-add units of four cycles busy
 
 
-def is_vectorised(node: Node) -> bool:
-    return node.op in ("conv", "dense", "max_pool")
-
-
-def vector_kernel(group: Group, unit: VectorUnit) -> Kernel:
-    return _Builder(group, unit).kernel()
+def vector_kernel(group: Group, target: Target) -> Kernel:
+    return _Builder(group, target).kernel()
 
 
 class _Buffers(Operands):
@@ -39,14 +47,26 @@ class _Buffers(Operands):
         return tirx.decl_buffer((size,), "float32", name)
 
 
-def _loop(count: int, body: Callable[[Expr], Statement], kind: Any = tirx.ForKind.SERIAL) -> Statement:
-    if count == 1:
+@dataclass(frozen=True)
+class _Span:
+    """Rounds of a loop that are known only when it runs."""
+
+    first: Value
+    count: Value
+
+
+def _loop(
+    rounds: int | _Span, body: Callable[[Value], Statement], kind: Any = tirx.ForKind.SERIAL
+) -> Statement:
+    if rounds == 1:
         return body(0)
     counter = tirx.Var("i", "int32")
-    return tirx.For(counter, 0, count, kind, body(counter))
+    if isinstance(rounds, _Span):
+        return tirx.For(counter, 0, rounds.count, kind, body(rounds.first + counter))
+    return tirx.For(counter, 0, rounds, kind, body(counter))
 
 
-def _loops(counts: Sequence[int], body: Callable[..., Statement], *outer: Expr) -> Statement:
+def _loops(counts: Sequence[int | _Span], body: Callable[..., Statement], *outer: Value) -> Statement:
     return _loop(counts[0], lambda at: _loops(counts[1:], body, *outer, at)) if counts else body(*outer)
 
 
@@ -69,12 +89,24 @@ class _Split:
     def overlaps(self) -> bool:
         return self.total % self.size != 0
 
-    def start(self, block: Expr) -> Expr:
+    def start(self, block: Value) -> Value:
         return tirx.min(block * self.size, self.total - self.size) if self.overlaps else block * self.size
 
 
+@dataclass(frozen=True)
+class _Tile:
+    """Where a tile lies in the output, and which group and block of filters it takes."""
+
+    image: Value
+    row: Value
+    first_column: Value
+    first_channel: Value
+    part: Value
+    block: Value
+
+
 def _tile(width: int, channels: int, depth: int, unit: VectorUnit, is_by_channel: bool) -> tuple[int, int]:
-    """The columns and channels with the fewest estimated cycles, for sums of `depth` products."""
+    """Returns the columns and channels with the fewest estimated cycles, for sums of `depth` products."""
     lanes = min(unit.lanes, 2 ** int(math.log2(channels)))
 
     def cycles(tile: tuple[int, int]) -> float:
@@ -96,22 +128,17 @@ def _tile(width: int, channels: int, depth: int, unit: VectorUnit, is_by_channel
 
 
 class _Builder:
-    def __init__(self, group: Group, unit: VectorUnit) -> None:
-        self.group, self.node = group, group.anchor
-        node, x = self.node, self.node.inputs[0]
-        self.source: Shape
-        self.result: Shape
-        if node.op == "dense":
-            filters, depth = node.inputs[1].shape
-            self.window, self.groups = Window((1, 1)), 1
-            self.source, self.result = (1, 1, x.size // depth, depth), (1, 1, x.size // depth, filters)
-        else:
-            self.window, self.groups = node["window"], node.attributes.get("groups", x.shape[3])
-            self.source, self.result = x.shape, node.output.shape
-        self.is_padded = any(self.window.before + self.window.after)
-        if self.window.kernel == self.window.strides == (1, 1) and not self.is_padded:  # one long row
-            pixels = math.prod(self.source[:3])
-            self.source, self.result = (1, 1, pixels, self.source[3]), (1, 1, pixels, self.result[3])
+    def __init__(self, group: Group, target: Target) -> None:
+        assert target.unit is not None
+        unit, geometry = target.unit, Geometry.of(group.anchor)
+        self.node = group.anchor
+        self.window, self.groups, self.is_padded = geometry.window, geometry.groups, geometry.is_padded
+        self.source, self.result = geometry.source, geometry.result
+        if geometry.is_pointwise:  # one long row
+            self.source, self.result = (
+                (1, 1, geometry.pixels, geometry.depth),
+                (1, 1, geometry.pixels, geometry.out_depth),
+            )
         # Each output channel reads the input channel with its number, and no other.
         self.is_by_channel = self.groups == self.source[3] == self.result[3]
         self.groups = 1 if self.is_by_channel else self.groups
@@ -124,12 +151,15 @@ class _Builder:
         self.operands = _Buffers()
         self.out = self.operands.declare(group.output.size, "out")
         self.sums = self.operands.declare(columns * block, "sums")
-        self.weights = None if node.op == "max_pool" else self._packed_weights()
+        self.weights = self._packed_weights() if self.node.has(Trait.WEIGHTED) else None
+        self.epilogue = Printer(group.epilogue(self.result), self.operands)
+        self.ranges = target.ranges(self.result, 1) or target.ranges(self.result, 2, columns)
+        self.bounds = lowering.range_parameters() if self.ranges else []
         self.padded: Any = None
         self.padded_shape = self.source
 
     def _packed_weights(self) -> Tensor:
-        """Each block of filters lies together, in the order in which it is read."""
+        """Returns weights in which each block of filters lies together, in the order in which it is read."""
         filters = self.node.inputs[1].value.reshape(self.groups, self.channels.total, -1)
         starts = np.minimum(
             np.arange(self.channels.count) * self.channels.size, self.channels.total - self.channels.size
@@ -139,7 +169,10 @@ class _Builder:
 
     def kernel(self) -> Kernel:
         preparation = [self._pad()] if self.is_padded and not self.is_by_channel else []
-        places = (*self.result[:2], self.columns.count)
+        places: list[int | _Span] = [*self.result[:2], self.columns.count]
+        if self.ranges:
+            (begin, end), step = self.bounds, self.ranges.step
+            places[self.ranges.axis] = _Span(begin // step, (end - begin + step - 1) // step)
         blocks = (self.groups, self.channels.count)
         # What is read again and again should be the one that stays in the cache.
         weight_bytes = self.weights.nbytes if self.weights else 0
@@ -149,22 +182,24 @@ class _Builder:
             work = _loops((*places, *blocks), self._sum_tile)
         scratch = [self.padded] if preparation else []
         buffers = [*self.operands.placeholders.values(), self.out, *scratch]
-        function = lowering.from_loops(buffers, _sequence([tirx.AllocBuffer(self.sums), *preparation, work]))
+        body = _sequence([tirx.AllocBuffer(self.sums), *preparation, work])
+        function = lowering.from_loops(buffers, self.bounds, body)
         arguments = self.operands.arguments()
         if self.columns.overlaps or self.channels.overlaps:  # some outputs are computed twice
             arguments = [argument._replace(overlap=NEVER) for argument in arguments]
-        return Kernel(arguments, [4 * math.prod(self.padded_shape)] if preparation else [], lowered=function)
+        sizes = [4 * math.prod(self.padded_shape)] if preparation else []
+        return Kernel(arguments, sizes, lowered=function, ranges=self.ranges, uses_helpers=False)
 
     def _pad(self) -> Statement:
-        """A copy of the input with its border, so that the sums need no checks."""
+        """Copies the input with its border, so that the sums need no checks."""
         (batch, height, width, depth), (top, left) = self.source, self.window.before
         rows, columns = height + top + self.window.after[0], width + left + self.window.after[1]
         self.padded_shape = (batch, rows, columns, depth)
         self.padded = self.operands.declare(math.prod(self.padded_shape), "padded")
 
-        def copy_row(image: Expr, row: Expr) -> Statement:
+        def copy_row(image: Value, row: Value) -> Statement:
             def fill(
-                first: int, count: int, value: Callable[[Expr], Expr] = lambda _: constant(0)
+                first: int, count: int, value: Callable[[Value], Value] = lambda _: constant(0)
             ) -> Statement:
                 start = ((image * rows + row) * columns + first) * depth
                 return _loop(count * depth, lambda at: tirx.BufferStore(self.padded, value(at), [start + at]))
@@ -177,10 +212,15 @@ class _Builder:
             ]
             return _if_inside([(row - top, height)], _sequence(parts), fill(0, columns))
 
-        return _loops((batch, rows), copy_row)
+        if not self.ranges or self.ranges.axis != 1:
+            return _loops((batch, rows), copy_row)
+        (begin, end), stride = self.bounds, self.window.strides[0]
+        return _loops(
+            (batch, _Span(begin * stride, (end - begin - 1) * stride + self.window.span[0])), copy_row
+        )
 
-    def _each_sum(self, body: Callable[[int, Expr], Statement]) -> Statement:
-        """Unrolled over the tile's columns and vectors, so that every sum can live in a register."""
+    def _each_sum(self, body: Callable[[int, Value], Statement]) -> Statement:
+        """Repeats a statement for the tile's columns and vectors, so that each sum can be a register."""
         return _sequence(
             [
                 _loop(self.lanes, lambda lane: body(column, first + lane), tirx.ForKind.VECTORIZED)  # noqa: B023
@@ -189,66 +229,69 @@ class _Builder:
             ]
         )
 
-    def _sum_tile(self, image: Expr, row: Expr, strip: Expr, part: Expr, block: Expr) -> Statement:
-        node, window, size = self.node, self.window, self.channels.size
-        first_column, first_channel = (
-            self.columns.start(strip),
-            part * self.channels.total + self.channels.start(block),
-        )
+    def _sum_tile(self, image: Value, row: Value, strip: Value, part: Value, block: Value) -> Statement:
+        first_channel = part * self.channels.total + self.channels.start(block)
+        tile = _Tile(image, row, self.columns.start(strip), first_channel, part, block)
+        window = self.window
 
-        def store(column: int, lane: Expr, value: Expr) -> Statement:
-            return tirx.BufferStore(self.sums, value, [column * size + lane])
-
-        def start(column: int, lane: Expr) -> Statement:
+        def start(column: int, lane: Value) -> Statement:
             if self.weights is None:
-                return store(column, lane, constant(-math.inf))
-            return store(column, lane, self.operands.read(node.inputs[2], first_channel + lane))
+                return self._set_sum(column, lane, constant(-math.inf))
+            return self._set_sum(column, lane, self.operands.read(self.node.inputs[2], first_channel + lane))
 
-        def step(tap_row: Expr, tap_column: Expr, channel: Expr) -> Statement:
-            def place(column: int) -> list[Expr]:
-                at = expressions.tap_place(window, row, first_column + column, (tap_row, tap_column))
-                return (
-                    at if self.padded is not None else [at[axis] - window.before[axis] for axis in range(2)]
-                )
-
-            def add(column: int, lane: Expr) -> Statement:
-                which = first_channel + lane if self.is_by_channel else part * self.depth + channel
-                seen, total = self._input((image, *place(column), which)), self.sums[column * size + lane]
-                if self.weights is None:
-                    return store(column, lane, tirx.Max(total, seen))
-                product = (tap_row * window.kernel[1] + tap_column) * self.depth + channel
-                offset = ((part * self.channels.count + block) * self.products + product) * size + lane
-                return store(
-                    column, lane, tirx.Add(total, tirx.Mul(seen, self.operands.read(self.weights, offset)))
-                )
-
-            if self.is_padded and self.padded is None:
-                return _if_inside(list(zip(place(0), self.source[1:3], strict=True)), self._each_sum(add))
-            return self._each_sum(add)
-
-        def finish(column: int, lane: Expr) -> Statement:
-            index = (image, row, first_column + column, first_channel + lane)
-            value = expressions.element(
-                self.group, self.operands, self.result, index, self.sums[column * size + lane]
-            )
-            return tirx.BufferStore(self.out, value, [expressions.flatten(index, self.result)])
+        def finish(column: int, lane: Value) -> Statement:
+            index = (image, row, tile.first_column + column, first_channel + lane)
+            value = self.epilogue.element(index, self._sum(column, lane))
+            return tirx.BufferStore(self.out, value, [flatten(index, self.result)])
 
         if self.groups == 1 and window.dilations[1] == 1 and not self.is_by_channel:
             # The taps of a row follow each other in memory, and make one longer loop.
             run = window.kernel[1] * self.depth
-            summing = _loops((window.kernel[0], run), lambda tap_row, at: step(tap_row, 0, at))
+            summing = _loops((window.kernel[0], run), lambda tap_row, at: self._step(tile, tap_row, 0, at))
         else:
-            summing = _loops((*window.kernel, self.depth), step)
+            summing = _loops((*window.kernel, self.depth), functools.partial(self._step, tile))
         return _sequence([self._each_sum(start), summing, self._each_sum(finish)])
 
-    def _input(self, index: Index) -> Expr:
-        offset: Expr = 0
+    def _step(self, tile: _Tile, tap_row: Value, tap_column: Value, channel: Value) -> Statement:
+        """Adds one tap of one input channel to all the sums of a tile."""
+        window = self.window
+
+        def place(column: int) -> list[Value]:
+            at = tap_place(window, tile.row, tile.first_column + column, (tap_row, tap_column))
+            return at if self.padded is not None else [at[axis] - window.before[axis] for axis in range(2)]
+
+        def add(column: int, lane: Value) -> Statement:
+            which = tile.first_channel + lane if self.is_by_channel else tile.part * self.depth + channel
+            seen, total = self._input((tile.image, *place(column), which)), self._sum(column, lane)
+            if self.weights is None:
+                return self._set_sum(column, lane, tirx.Max(total, seen))
+            product = (tap_row * window.kernel[1] + tap_column) * self.depth + channel
+            filters = tile.part * self.channels.count + tile.block
+            weight = self.operands.read(
+                self.weights, (filters * self.products + product) * self.channels.size + lane
+            )
+            return self._set_sum(column, lane, tirx.Add(total, tirx.Mul(seen, weight)))
+
+        if self.is_padded and self.padded is None:
+            return _if_inside(list(zip(place(0), self.source[1:3], strict=True)), self._each_sum(add))
+        return self._each_sum(add)
+
+    def _sum(self, column: int, lane: Value) -> Value:
+        return self.sums[column * self.channels.size + lane]
+
+    def _set_sum(self, column: int, lane: Value, value: Value) -> Statement:
+        return tirx.BufferStore(self.sums, value, [column * self.channels.size + lane])
+
+    def _input(self, index: Place) -> Value:
+        offset: Value = 0
         for position, size in zip(index, self.padded_shape, strict=True):
             offset = offset * size + position
         return self.operands.read(self.node.inputs[0], offset) if self.padded is None else self.padded[offset]
 
 
-def _if_inside(places: Sequence[tuple[Expr, int]], then: Statement, otherwise: Statement = None) -> Statement:
+def _if_inside(
+    places: Sequence[tuple[Value, int]], then: Statement, otherwise: Statement = None
+) -> Statement:
     zero = tirx.const(0, "int32")
     return tirx.IfThenElse(
         tirx.all(*(tirx.all(zero <= at, zero + at < size) for at, size in places)), then, otherwise

@@ -15,9 +15,14 @@ import numpy as np
 
 from edgebuild.compiler.codegen.ctext import render_function
 from edgebuild.compiler.codegen.kernel import Argument, Kernel
-from edgebuild.compiler.codegen.kernels.int8.layer import Finish, Geometry
-from edgebuild.compiler.ir.graph import Array, Tensor
-from edgebuild.compiler.passes.fusion import Group
+from edgebuild.compiler.codegen.kernels.geometry import Geometry
+from edgebuild.compiler.codegen.kernels.int8.layer import Finish, is_layer, layer_cost
+from edgebuild.compiler.codegen.registry import Target, implements
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.types import Array
+from edgebuild.compiler.ops.convolution import Conv
+from edgebuild.compiler.ops.fused import Group
+from edgebuild.compiler.ops.matmul import Dense
 from edgebuild.targets.cores import Core, Goal
 from edgebuild.units import round_up
 
@@ -39,7 +44,7 @@ class Block:
 
     @property
     def widened(self) -> bool:
-        """Columns hold 16-bit values, so that all filters share the work of widening them."""
+        """Says whether columns hold 16-bit values, so that all filters share the work of widening them."""
         return self.isa == "dsp" and self.pixels > 1
 
 
@@ -47,7 +52,13 @@ def _step(isa: str) -> int:
     return 16 if isa == "mve" else 4
 
 
-def conv_kernel(group: Group, core: Core, goal: Goal) -> Kernel:
+def _accepts(group: Group, target: Target) -> bool:
+    return is_layer(group) and Geometry.of(group.anchor).groups == 1
+
+
+@implements(Conv, Dense, dtypes=("int8",), accepts=_accepts, cost=layer_cost, needs_channels_last=True)
+def conv_kernel(group: Group, target: Target) -> Kernel:
+    core, goal = target.core, target.goal
     node, shape, finish = group.anchor, Geometry.of(group.anchor), Finish.of(group, core, goal)
     filters = node.inputs[1].value.reshape(shape.out_depth, -1)
     taps = filters.shape[1]
@@ -55,8 +66,9 @@ def conv_kernel(group: Group, core: Core, goal: Goal) -> Kernel:
     depth = round_up(taps, _step(core.isa))
     filters = np.pad(filters, ((0, round_up(shape.out_depth, channels) - shape.out_depth), (0, depth - taps)))
     count, zero_points = len(filters), np.broadcast_to(node.inputs[1].q.zero_points, shape.out_depth)
-    offsets = [Argument(Tensor.constant("offsets", zero_points.astype(np.int8)))] * bool(zero_points.any())
-    if offsets:
+    offsets = []
+    if zero_points.any():
+        offsets.append(Argument(Tensor.constant("offsets", zero_points.astype(np.int8))))
         filters = np.pad(filters, ((channels, 0), (0, 0)))
         filters[0, :taps] = 1
     packed = _pack_pairs(filters) if core.isa == "dsp" and depth >= 8 else None
@@ -73,9 +85,11 @@ def conv_kernel(group: Group, core: Core, goal: Goal) -> Kernel:
         "columns": 0 if direct else pixels * depth * (2 if block.widened else 1),
         "joined": depth if staged else 0,
     }
+    ranges = target.ranges((shape.pixels, shape.out_depth), 0, pixels)
     source = render_function(
         "conv.c.j2",
         shape=shape,
+        ranges=ranges,
         block=block,
         finish=finish,
         core=core,
@@ -93,6 +107,7 @@ def conv_kernel(group: Group, core: Core, goal: Goal) -> Kernel:
         [size for size in sizes.values() if size],
         source,
         render_function("dot.c.j2", block=block),
+        ranges=ranges,
     )
 
 
@@ -122,7 +137,7 @@ def _pack_pairs(filters: Array) -> Array | None:
 
 
 def _arrange(filters: Array, block: Block) -> Array:
-    """The weights in the order in which the dot product loads them."""
+    """Returns the weights in the order in which the dot product loads them."""
     blocks = len(filters) // block.channels
     if block.isa == "mve":
         return filters.reshape(blocks, block.channels, -1, 16).transpose(0, 2, 1, 3)

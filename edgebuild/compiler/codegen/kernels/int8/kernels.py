@@ -1,28 +1,35 @@
-"""Picks the integer kernel for a group, and generates those that have no weights."""
+"""The integer kernels that have no weights."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgebuild.compiler.codegen.ctext import render_function
-from edgebuild.compiler.codegen.kernel import IN_PLACE, NEVER, TRAILING, Argument, Kernel
+from edgebuild.compiler.codegen.kernel import IN_PLACE, NEVER, TRAILING, Argument, Kernel, Ranges
+from edgebuild.compiler.codegen.kernels.geometry import Geometry
 from edgebuild.compiler.codegen.kernels.int8 import rescale
-from edgebuild.compiler.codegen.kernels.int8.conv import conv_kernel
-from edgebuild.compiler.codegen.kernels.int8.depthwise import depthwise_kernel
-from edgebuild.compiler.codegen.kernels.int8.layer import Geometry
+from edgebuild.compiler.codegen.registry import Target, implements
 from edgebuild.compiler.ir import fixedpoint
-from edgebuild.compiler.ir.graph import Node, Shape, Tensor
-from edgebuild.compiler.passes.fusion import Group
-from edgebuild.targets.cores import Core, Goal
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.operator import Rounding
+from edgebuild.compiler.ir.types import Shape
+from edgebuild.compiler.ops.arithmetic import Add
+from edgebuild.compiler.ops.fused import Group
+from edgebuild.compiler.ops.integers import output_range
+from edgebuild.compiler.ops.movement import Transpose
+from edgebuild.compiler.ops.pooling import AvgPool, MaxPool
+from edgebuild.compiler.ops.quantization import Dequantize, Lookup, Quantize
+from edgebuild.compiler.ops.softmax import Softmax
 
 
-def int8_kernel(group: Group, core: Core, goal: Goal) -> Kernel:
-    node = group.anchor
-    if node.op in ("conv", "dense"):
-        is_depthwise = node.op == "conv" and node["groups"] > 1
-        return (depthwise_kernel if is_depthwise else conv_kernel)(group, core, goal)
-    return _WITHOUT_WEIGHTS[node.op](node, core, goal)
+def _is_like_micro(group: Group, target: Target) -> bool:
+    return len(group.nodes) == 1 and group.anchor.operator.rounding is Rounding.MICRO
+
+
+def _per_element(instructions: float) -> Callable[[Group, Target], float]:
+    return lambda group, _: instructions * group.output.size
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,7 @@ class Loop:
 
 
 def _loops(shape: Shape, strides: Sequence[Shape]) -> list[Loop]:
-    """The fewest nested loops that visit `shape`."""
+    """Returns the fewest nested loops that visit `shape`."""
     loops: list[Loop] = []
     for count, steps in zip(shape, zip(*strides, strict=True), strict=True):
         if loops and loops[-1].strides == tuple(step * count for step in steps):
@@ -43,79 +50,92 @@ def _loops(shape: Shape, strides: Sequence[Shape]) -> list[Loop]:
 
 
 def _strides(shape: Shape) -> Shape:
-    """In elements, and 0 along an axis that is broadcast."""
+    """Returns them in elements, and 0 along an axis that is broadcast."""
     return tuple(int(np.prod(shape[axis + 1 :])) if size > 1 else 0 for axis, size in enumerate(shape))
 
 
-def _add(node: Node, core: Core, goal: Goal) -> Kernel:
-    shape = node.output.shape
-    strides = [_strides((1,) * (len(shape) - len(tensor.shape)) + tensor.shape) for tensor in node.inputs]
-    loops = _loops(shape, strides)
-    vector = core.is_vector and loops[-1].strides == (1, 1)
-    source = render_function(
-        "add.c.j2", loops=loops, addition=rescale.for_addition(node, vector), vector=vector
+def _outermost(loops: Sequence[Loop], target: Target, lanes: int = 1) -> Ranges | None:
+    return target.ranges(tuple(loop.count for loop in loops), 0, lanes if len(loops) == 1 else 1)
+
+
+@implements(Add, dtypes=("int8",), accepts=_is_like_micro, cost=_per_element(20))
+def _add(group: Group, target: Target) -> Kernel:
+    node, shape = group.anchor, group.output.shape
+    loops = _loops(shape, [_strides((1,) * (len(shape) - x.rank) + x.shape) for x in node.inputs])
+    vector = target.core.is_vector and loops[-1].strides == (1, 1)
+    ranges = _outermost(loops, target, rescale.LANES if vector else 1)
+    addition = rescale.for_addition(node, vector)
+    source = render_function("add.c.j2", loops=loops, addition=addition, vector=vector, ranges=ranges)
+    arguments = [Argument(x, TRAILING if x.size == node.output.size else NEVER) for x in node.inputs]
+    return Kernel(arguments, source=source, ranges=ranges)
+
+
+@implements(Transpose, dtypes=("int8",), cost=_per_element(4))
+def _transpose(group: Group, target: Target) -> Kernel:
+    (x,), perm = group.anchor.inputs, group.anchor.operator_as(Transpose).perm
+    strides = _strides(x.shape)
+    loops = _loops(group.output.shape, [tuple(strides[axis] for axis in perm)])
+    ranges = _outermost(loops, target)
+    return Kernel(
+        [Argument(x)], source=render_function("transpose.c.j2", loops=loops, ranges=ranges), ranges=ranges
     )
-    arguments = [
-        Argument(tensor, TRAILING if tensor.size == node.output.size else NEVER) for tensor in node.inputs
-    ]
-    return Kernel(arguments, source=source)
 
 
-def _transpose(node: Node, core: Core, goal: Goal) -> Kernel:
-    strides = _strides(node.inputs[0].shape)
-    loops = _loops(node.output.shape, [tuple(strides[axis] for axis in node["perm"])])
-    return Kernel([Argument(node.inputs[0])], source=render_function("transpose.c.j2", loops=loops))
+def _pool_cost(group: Group, target: Target) -> float:
+    return math.prod(Geometry.of(group.anchor).window.kernel) * group.output.size
 
 
-def _pool(node: Node, core: Core, goal: Goal) -> Kernel:
+@implements(
+    MaxPool, AvgPool, dtypes=("int8",), accepts=_is_like_micro, cost=_pool_cost, needs_channels_last=True
+)
+def _pool(group: Group, target: Target) -> Kernel:
+    node = group.anchor
     shape = Geometry.of(node)
+    ranges = target.ranges(shape.result, 1)
     source = render_function(
         "pool.c.j2",
         shape=shape,
-        is_max=node.op == "max_pool",
-        limits=fixedpoint.output_range(node),
-        core=core,
-        goal=goal,
+        ranges=ranges,
+        is_max=isinstance(node.operator, MaxPool),
+        limits=output_range(node),
+        core=target.core,
+        goal=target.goal,
     )
     # A channel is written as soon as it is summed, while the window's later channels are still unread.
     room = shape.first_reads() - np.arange(shape.pixels) * shape.depth
     overlap = shape.overlap(1).both(TRAILING._replace(most=int(room.min())))
-    return Kernel([Argument(node.inputs[0], overlap)], source=source)
+    return Kernel([Argument(node.inputs[0], overlap)], source=source, ranges=ranges)
 
 
-def _softmax(node: Node, core: Core, goal: Goal) -> Kernel:
-    table = Tensor.constant("exponentials", fixedpoint.softmax_exponentials(node).astype(np.int32))
+@implements(Softmax, dtypes=("int8",), accepts=_is_like_micro, cost=_per_element(50))
+def _softmax(group: Group, target: Target) -> Kernel:
+    node = group.anchor
+    table = Tensor.constant("exponentials", node.operator_as(Softmax).exponentials(node).astype(np.int32))
     depth = node.output.shape[-1]
+    rows = node.output.size // depth
+    ranges = target.ranges((rows, depth), 0)
     source = render_function(
         "softmax.c.j2",
         depth=depth,
-        rows=node.output.size // depth,
+        rows=rows,
+        ranges=ranges,
         reach=table.size,
         sum_bits=fixedpoint.SOFTMAX_SUM_BITS,
     )
-    return Kernel([Argument(node.inputs[0], IN_PLACE), Argument(table)], source=source)
+    return Kernel([Argument(node.inputs[0], IN_PLACE), Argument(table)], source=source, ranges=ranges)
 
 
-def _convert(node: Node, core: Core, goal: Goal) -> Kernel:
-    x = node.inputs[0]
-    arguments = [Argument(x, NEVER if node.op == "dequantize" else TRAILING)]
-    if node.op == "lookup":
-        arguments.append(Argument(Tensor.constant("table", node["table"])))
-    elif "float32" not in (x.dtype, node.output.dtype):
-        every_byte = np.arange(256, dtype=np.uint8).view(x.dtype)
-        arguments.append(Argument(Tensor.constant("table", fixedpoint.requantize(node, every_byte))))
-    limits = None if node.op == "dequantize" else fixedpoint.output_range(node)
-    facts = {"x": x, "y": node.output, "limits": limits, "to_even": "to_even" in node.attributes}
-    return Kernel(arguments, source=render_function("convert.c.j2", **facts))
-
-
-_WITHOUT_WEIGHTS: dict[str, Callable[[Node, Core, Goal], Kernel]] = {
-    "add": _add,
-    "transpose": _transpose,
-    "max_pool": _pool,
-    "avg_pool": _pool,
-    "softmax": _softmax,
-    "quantize": _convert,
-    "dequantize": _convert,
-    "lookup": _convert,
-}
+@implements(Quantize, cost=_per_element(20))
+@implements(Dequantize, cost=_per_element(8))
+@implements(Lookup, cost=_per_element(6))
+def _convert(group: Group, target: Target) -> Kernel:
+    node, operator = group.anchor, group.anchor.operator
+    (x,), y = node.inputs, node.output
+    arguments = [Argument(x, NEVER if y.dtype == "float32" else TRAILING)]
+    if isinstance(operator, Lookup):
+        arguments.append(Argument(Tensor.constant("table", operator.table)))
+    ranges = target.ranges((x.size,), 0)
+    limits = output_range(node) if operator.rounding else None
+    to_even = operator.rounding is Rounding.EVEN
+    source = render_function("convert.c.j2", x=x, y=y, limits=limits, to_even=to_even, ranges=ranges)
+    return Kernel(arguments, source=source, ranges=ranges)

@@ -6,7 +6,11 @@ import numpy as np
 
 from edgebuild.compiler.ir import fixedpoint
 from edgebuild.compiler.ir.fixedpoint import Multiplier
-from edgebuild.compiler.ir.graph import Array, Node, Tensor
+from edgebuild.compiler.ir.graph import Node, Tensor
+from edgebuild.compiler.ir.types import Array
+from edgebuild.compiler.ops.arithmetic import Add
+from edgebuild.compiler.ops.integers import output_range
+from edgebuild.compiler.ops.weighted import Weighted
 from edgebuild.units import round_up
 
 LANES = 4
@@ -30,7 +34,7 @@ class Rescale:
     signed: bool  # negative values can be seen in the result, so they must round away from zero
 
     def table(self) -> list[Tensor]:
-        """The columns as one constant, in the order in which they are loaded; or nothing."""
+        """Returns the columns as one constant, in the order in which they are loaded; or nothing."""
         if not self.columns:
             return []
         rows = np.stack(list(self.columns.values()), 1)
@@ -49,7 +53,7 @@ def plan(
     vector: bool,
     compact: bool = False,
 ) -> Rescale:
-    """For clamp(multiplier * (sum + bias) + zero_point), where sum + bias lies within `span`."""
+    """Plans clamp(multiplier * (sum + bias) + zero_point), where sum + bias lies within `span`."""
     mantissa, exponent = multiplier.mantissa, multiplier.exponent
     left, right = np.maximum(exponent, 0), np.maximum(-exponent, 0)
     signed = limits is None or limits[0] < zero_point
@@ -95,18 +99,18 @@ def _split(
 
 
 def centred_weights(node: Node) -> Array:
-    """One row for each output channel, less its zero point."""
+    """Returns one row for each output channel, less its zero point."""
     weights = node.inputs[1]
     return weights.value.reshape(weights.shape[0], -1).astype(np.int64) - weights.q.zero_points[:, None]
 
 
 def for_layer(node: Node, vector: bool, compact: bool) -> Rescale:
-    """For a kernel that sums weights times stored inputs: the input's zero point moves into the bias."""
+    """Plans for sums of weights times stored inputs: the input's zero point moves into the bias."""
     weights = centred_weights(node)
     positive, negative = np.maximum(weights, 0).sum(1), np.minimum(weights, 0).sum(1)
     bias = node.inputs[2].value - node.inputs[0].q.zero_point * (positive + negative)
     span = (bias - 128 * positive + 127 * negative, bias + 127 * positive - 128 * negative)
-    multiplier, limits = fixedpoint.accumulator_multiplier(node), fixedpoint.output_range(node)
+    multiplier, limits = node.operator_as(Weighted).multiplier(node), output_range(node)
     return plan(multiplier, bias, span, node.output.q.zero_point, limits, vector, compact)
 
 
@@ -121,18 +125,18 @@ class Addition:
 
 
 def for_addition(node: Node, vector: bool, first: Tensor | None = None) -> Addition:
-    """`first` names the input that the kernel will pass first."""
-    *multipliers, result = fixedpoint.add_multipliers(node)
+    """Plans an addition. `first` names the input that the kernel will pass first."""
+    *multipliers, result = node.operator_as(Add).multipliers(node)
     order = (1, 0) if first is node.inputs[1] else (0, 1)
     zero, reach = np.zeros(1, np.int64), np.array([255 << fixedpoint.ADD_HEADROOM_BITS])
     terms = [
         None
-        if each.exponent[0] == 0 and each.mantissa[0]
-        else plan(each, zero, (-reach, reach), 0, None, vector)
-        for each in multipliers
+        if multiplier.exponent[0] == 0 and multiplier.mantissa[0]
+        else plan(multiplier, zero, (-reach, reach), 0, None, vector)
+        for multiplier in multipliers
     ]
     return Addition(
         tuple(node.inputs[index].q.zero_point for index in order),
         tuple(terms[index] for index in order),
-        plan(result, zero, (-reach, reach), node.output.q.zero_point, fixedpoint.output_range(node), vector),
+        plan(result, zero, (-reach, reach), node.output.q.zero_point, output_range(node), vector),
     )

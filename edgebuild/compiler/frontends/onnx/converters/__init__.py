@@ -1,4 +1,4 @@
-"""The meaning of each supported ONNX operator, in the graph's own operators and in formulas."""
+"""The meaning of each supported ONNX operator, in the graph's own operators."""
 
 from edgebuild.compiler.frontends.onnx.converters import (
     control,  # noqa: F401
@@ -6,6 +6,8 @@ from edgebuild.compiler.frontends.onnx.converters import (
     indexing,  # noqa: F401
     layers,  # noqa: F401
     layout,  # noqa: F401
+    normalizations,  # noqa: F401
+    products,  # noqa: F401
     quantized,  # noqa: F401
     recurrent,  # noqa: F401
     reductions,  # noqa: F401

@@ -10,8 +10,9 @@ from onnx import helper, numpy_helper
 
 from edgebuild.compiler.frontends.support import Registry, Rule
 from edgebuild.compiler.ir import rules
-from edgebuild.compiler.ir.graph import Array, Tensor
+from edgebuild.compiler.ir.graph import ABSENT, Tensor
 from edgebuild.compiler.ir.rules import axis_of, require
+from edgebuild.compiler.ir.types import Array
 from edgebuild.compiler.ops.builder import Builder
 
 converts = Registry()
@@ -20,7 +21,7 @@ Results = Tensor | Sequence[Tensor]
 
 
 def one_of(attribute: str, *values: object) -> Rule:
-    """The first value is the default."""
+    """Returns the rule that an attribute has one of the values, of which the first is the default."""
     text = f"`{attribute}` must be {' or '.join(f'`{value}`' for value in values)}"
     return Rule(
         text, "export the layer with such a value", lambda op: (op.get(attribute) or values[0]) in values
@@ -67,6 +68,9 @@ class Operator(Builder):
             raise ValueError(f"input {position} is missing")
         return tensor
 
+    def optional(self, position: int) -> Tensor:
+        return self.input(position) if self.has(position) else ABSENT
+
     def all_inputs(self) -> list[Tensor]:
         return [self.input(position) for position in range(len(self.inputs))]
 
@@ -74,14 +78,14 @@ class Operator(Builder):
         return self.input(position).value
 
     def are_constant(self, *positions: int) -> bool:
-        return all(self.input(at).data is not None for at in positions if self.has(at))
+        return all(self.input(at).is_constant for at in positions if self.has(at))
 
     def setting(self, name: str, position: int, default: Any = None) -> Any:
-        """A value that older opsets give as an attribute and newer ones as an input."""
+        """Returns a value that older opsets give as an attribute and newer ones as an input."""
         return self.constant(position).tolist() if self.has(position) else self.get(name, default)
 
     def axis(self, default: int | None = None) -> int:
-        return axis_of(self.get("axis", default), len(self.input().shape))
+        return axis_of(self.get("axis", default), self.input().rank)
 
     def run(self, attribute: str, inputs: Sequence[Tensor] = ()) -> list[Tensor]:
         return self._run_graph(self, self.get(attribute), inputs)

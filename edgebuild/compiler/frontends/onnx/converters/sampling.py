@@ -2,28 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from edgebuild.compiler.frontends.onnx.converters.operator import Operator, converts, one_of
 from edgebuild.compiler.frontends.support import Rule
 from edgebuild.compiler.ir import rules
-from edgebuild.compiler.ir.expr import (
-    INDEX,
-    Expr,
-    Index,
-    all_of,
-    call,
-    load,
-    look_up,
-    reduce,
-    replaced,
-    where,
-)
-from edgebuild.compiler.ir.graph import Array, Tensor
-from edgebuild.compiler.ir.rules import require
-from edgebuild.compiler.ops import patterns
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.types import Array
+from edgebuild.compiler.ops.movement import Pick
+from edgebuild.compiler.ops.sampling import Extrapolate, GridSample, Interpolate, cubic_weight
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -45,7 +33,7 @@ _FLOATS = Rule(
 
 
 def _sizes(operator: Operator) -> dict[int, tuple[int, float, list[float]]]:
-    """For each axis that is named: its new size, its scale, and the region that is cropped."""
+    """Returns, for each axis that is named, its new size, its scale, and the region that is cropped."""
     shape, is_old = operator.input().shape, operator.opset < 11
     axes = [rules.axis_of(axis, len(shape)) for axis in operator.get("axes", range(len(shape)))]
     old, scales = np.array([shape[axis] for axis in axes]), operator.setting("scales", 1 if is_old else 2)
@@ -63,7 +51,7 @@ def _sizes(operator: Operator) -> dict[int, tuple[int, float, list[float]]]:
 
 
 def _coordinates(mode: str, old: int, new: int, scale: float, region: list[float]) -> Array:
-    """In single precision, as ONNX Runtime computes them: that decides which neighbour is the nearest."""
+    """Computes them in single precision, as ONNX Runtime does: that decides which neighbour is nearest."""
     at, factor = np.arange(new, dtype=np.float32), np.float32(scale)
     centred = (at + 0.5) / factor - 0.5
     if mode == "tf_crop_and_resize":
@@ -84,21 +72,15 @@ def _coordinates(mode: str, old: int, new: int, scale: float, region: list[float
     return choices[mode]
 
 
-def _cubic(distance: Any, a: float, choose: Callable[..., Any]) -> Any:
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
-    return choose(distance <= 1, near, choose(distance < 2, far, 0))
-
-
 def _taps(operator: Operator, places: Array, old: int, scale: float) -> tuple[Array, Array]:
-    """For each new element, the old ones that it is made of and their weights."""
+    """Returns, for each new element, the old ones that it is made of and their weights."""
     is_cubic, shrink = operator.get("mode") == "cubic", min(scale, 1) if operator.get("antialias", 0) else 1
     reach = math.ceil((2 if is_cubic else 1) / shrink)
-    patterns.check_axis(reach * len(places) // 4)
+    rules.check_table(reach * len(places) // 4)
     sources = np.floor(places).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
     distance = np.abs(sources - places[:, None].astype(np.float64)) * shrink
     weights = (
-        _cubic(distance, operator.get("cubic_coeff_a", -0.75), np.where)
+        cubic_weight(distance, operator.get("cubic_coeff_a", -0.75), np.where)
         if is_cubic
         else np.maximum(1 - distance, 0)
     )
@@ -106,17 +88,6 @@ def _taps(operator: Operator, places: Array, old: int, scale: float) -> tuple[Ar
         weights *= (sources >= 0) & (sources < old)
     totals = weights.sum(1, keepdims=True)
     return sources.clip(0, old - 1), weights / np.where(totals == 0, 1, totals)
-
-
-def _interpolate(operator: Operator, x: Tensor, axis: int, sources: Array, weights: Array) -> Tensor:
-    def element(index: Index) -> Expr:
-        def term(tap: Index) -> Expr:
-            at = (index[axis], *tap)
-            return load(x, replaced(index, axis, look_up(sources, at))) * look_up(weights, at, x.dtype)
-
-        return reduce("sum", sources.shape[1:], term)
-
-    return operator.compute((*x.shape[:axis], len(sources), *x.shape[axis + 1 :]), element)
 
 
 @converts(
@@ -135,12 +106,12 @@ def _resize(operator: Operator) -> Tensor:
         old = x.shape[axis]
         if new == old and scale == 1 and transform != "tf_crop_and_resize":
             continue
-        patterns.check_axis(old, new)
+        rules.check_table(old, new)
         places = _coordinates(transform, old, new, scale, region)
         if transform == "tf_crop_and_resize":
             inside[axis] = (places >= 0) & (places <= old - 1)
         if operator.get("mode", "nearest") != "nearest":
-            result = _interpolate(operator, result, axis, *_taps(operator, places, old, scale))
+            result = operator.add(Interpolate(axis, *_taps(operator, places, old, scale)), result)
             continue
         rounding = (
             ("ceil" if scale < 1 else "floor")
@@ -149,20 +120,10 @@ def _resize(operator: Operator) -> Tensor:
         )
         tables[axis] = _ROUNDINGS[rounding](places).astype(np.int64).clip(0, old - 1)
     if operator.get("mode", "nearest") == "nearest":
-        result = patterns.picked(operator, x, tables)
+        result = operator.add(Pick(tables), x)
     if all(mask.all() for mask in inside.values()):
         return result
-
-    def element(index: Index) -> Expr:
-        is_inside = all_of(look_up(mask, [index[axis]], "bool") for axis, mask in inside.items())
-        return where(is_inside, load(result, index), operator.get("extrapolation_value", 0.0))
-
-    return operator.compute(result.shape, element)
-
-
-def _reflected(place: Expr, low: float, high: float) -> Expr:
-    span = high - low
-    return high - abs(abs(place - low) % (2 * span) - span) if span else place * 0
+    return operator.add(Extrapolate(inside, operator.get("extrapolation_value", 0.0)), result)
 
 
 @converts(
@@ -171,35 +132,6 @@ def _reflected(place: Expr, low: float, high: float) -> Expr:
     one_of("padding_mode", "zeros", "border", "reflection"),
 )
 def _grid_sample(operator: Operator) -> Tensor:
-    (x, grid), padding = operator.all_inputs(), operator.get("padding_mode", "zeros")
-    mode, size = operator.get("mode", "linear").removeprefix("bi"), x.shape[2:]
-    margin, taps = (
-        0 if operator.get("align_corners", 0) else 0.5,
-        {"nearest": 1, "linear": 2, "cubic": 4}[mode],
-    )
-    require(grid.shape[0] == x.shape[0] and grid.shape[-1] == len(size), "its grid does not fit its input")
-
-    def folded(place: Expr, count: int) -> Expr:
-        place = _reflected(place, -margin, count - 1 + margin) if padding == "reflection" else place
-        return place if padding == "zeros" else place.clip(0, count - 1)
-
-    def element(index: Index) -> Expr:
-        def term(tap: Index) -> Expr:
-            places, checks, weights = [], [], []
-            for axis, count in enumerate(size):
-                given = load(grid, (index[0], *index[2:], len(size) - 1 - axis)).to(x.dtype)
-                exact = (given + 1) / 2 * (count - 1 + 2 * margin) - margin
-                exact = exact if mode == "cubic" else folded(exact, count)
-                whole = call("rint" if taps == 1 else "floor", exact) + (tap[axis] - (taps == 4)).to(x.dtype)
-                distance, source = abs(whole - exact), folded(whole, count)
-                weights += (
-                    [] if taps == 1 else [1 - distance if taps == 2 else _cubic(distance, -0.75, where)]
-                )
-                places.append(source.clip(0, count - 1).to(INDEX))
-                checks.append((source >= 0) & (source <= count - 1))
-            value = where(all_of(checks), load(x, (*index[:2], *places)), 0)
-            return math.prod(weights, start=value)
-
-        return reduce("sum", [taps] * len(size), term)
-
-    return operator.compute((*x.shape[:2], *grid.shape[1:-1]), element)
+    mode, padding = operator.get("mode") or "linear", operator.get("padding_mode") or "zeros"
+    sampling = GridSample(mode.removeprefix("bi"), padding, bool(operator.get("align_corners")))
+    return operator.add(sampling, *operator.all_inputs())

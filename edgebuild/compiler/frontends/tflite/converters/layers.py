@@ -1,7 +1,6 @@
 """Convolutions, dense layers, pools and reductions."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -14,12 +13,17 @@ from edgebuild.compiler.frontends.tflite.converters.operator import (
     Operator,
     converts,
 )
-from edgebuild.compiler.ir import rules
-from edgebuild.compiler.ir.expr import Expr, Index, call, load
-from edgebuild.compiler.ir.graph import Node, Shape, Tensor, Window
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.operator import UNLIMITED, Limits
 from edgebuild.compiler.ir.rules import axis_of, require
-from edgebuild.compiler.ops import integers as quantized
-from edgebuild.compiler.ops import patterns
+from edgebuild.compiler.ir.types import Shape
+from edgebuild.compiler.ir.window import Window
+from edgebuild.compiler.ops.convolution import Conv, ConvTranspose
+from edgebuild.compiler.ops.matmul import Dense, MatMul
+from edgebuild.compiler.ops.normalization import LpNormalize
+from edgebuild.compiler.ops.pooling import AvgPool, MaxPool
+from edgebuild.compiler.ops.reduction import ArgExtreme, Mean, Reduce
+from edgebuild.compiler.ops.softmax import Softmax
 
 _SYMMETRIC = Rule(
     "int8 weights must have a zero point of 0",
@@ -36,17 +40,21 @@ def _window(operator: Operator, kernel: Shape, size: Shape, dilations: Shape = (
     return window.padded_same(size[1:3]) if operator.get("Padding") == schema.Padding.SAME else window
 
 
+def _no_bias(x: Tensor, count: int) -> Tensor:
+    return Tensor.constant("", np.zeros(count, x.element_type.accumulator))
+
+
 def _parameters(operator: Operator, x: Tensor, channel_axis: int, bias_at: int = 2) -> tuple[Tensor, Tensor]:
-    """Weights with their output channels first, and bias."""
+    """Returns the weights with their output channels first, and the bias."""
     stored = operator.input(1)
     if stored.quantization and stored.q.scales.size > 1:
-        axis = operator.axes[stored]
+        axis = stored.q.axis
         require(axis == channel_axis, f"its weights have scales along axis {axis}, not by output channel")
-    weights = Tensor.constant(stored.name, np.swapaxes(stored.value, 0, channel_axis), stored.quantization)
+    perm = list(range(stored.rank))
+    perm[0], perm[channel_axis] = perm[channel_axis], perm[0]
+    weights = operator.transpose(stored, perm)
     if not operator.has(bias_at):
-        return weights, Tensor.constant(
-            "", np.zeros(weights.shape[0], "float32" if x.dtype == "float32" else "int32")
-        )
+        return weights, _no_bias(x, weights.shape[0])
     return weights, Tensor.constant(operator.input(bias_at).name, operator.constant(bias_at).reshape(-1))
 
 
@@ -55,39 +63,19 @@ def _convolution(operator: Operator) -> Tensor:
     x = operator.input()
     weights, bias = _parameters(operator, x, 0 if operator.type == "CONV_2D" else 3)
     dilations = tuple(operator.get(f"Dilation{axis}Factor", 1) for axis in "HW")
-    window, groups = (
-        _window(operator, weights.shape[1:3], x.shape, dilations),
-        x.shape[-1] // max(weights.shape[3], 1),
-    )
-    node = operator.node(
-        "conv", x, weights, bias, clamp=operator.clamp, window=window, groups=groups, channels_first=False
-    )
-    if not operator.is_int8 or groups == 1 or weights.shape[3] == 1:
-        return operator.add(node)
-    rules.output_shape(node)
-    rules.check_scales(node)
-    return operator.give(quantized.conv(node), node.macs)
+    window = _window(operator, weights.shape[1:3], x.shape, dilations)
+    groups = x.shape[-1] // max(weights.shape[3], 1)
+    return operator.add_layer(Conv(window, False, groups, clamp=operator.clamp), x, weights, bias)
 
 
 @converts("TRANSPOSE_CONV", *_LAYER, constants=(1, 3))
 def _transposed_convolution(operator: Operator) -> Tensor:
     x, shape = operator.input(2), operator.output.shape
     weights, bias = _parameters(operator, x, 0, bias_at=3)
-    rules.check_tensor(operator.output)
-    require(
-        len(x.shape) == 4 and (x.shape[0], weights.shape[0]) == shape[::3],
-        "its output does not fit its inputs",
-    )
     window = _window(operator, weights.shape[1:3], shape)
-    require(max(window.strides) <= patterns.MAX_STRIDE, f"its stride is over {patterns.MAX_STRIDE}")
-    phases = patterns.Phases(window, x.shape[1:3], shape[1:3])
-    attributes = {"window": phases.window, "groups": 1, "channels_first": False}
-    node = Node(
-        "conv", operator.name, [x, phases.weights(weights), phases.bias(bias)], x, attributes, operator.clamp
+    return operator.add_layer(
+        ConvTranspose(window, False, shape[1:3], clamp=operator.clamp), x, weights, bias
     )
-    node.output = Tensor(operator.name, rules.output_shape(node), x.dtype, operator.output.quantization)
-    stacked = operator.add(node)
-    return operator.compute(shape, lambda at: load(stacked, (at[0], *phases.source(*at[1:]))))
 
 
 _PLAIN_WEIGHTS = Rule(
@@ -95,83 +83,64 @@ _PLAIN_WEIGHTS = Rule(
 )
 
 
+def _dense_layer(operator: Operator, x: Tensor, weights: Tensor, bias: Tensor, clamp: Limits) -> Tensor:
+    """Adds one whose result has the declared shape, if that ends in the output channels."""
+    declared, outputs = operator.output, max(weights.shape[0], 1)
+    rows = declared.shape[:-1] if declared.shape[-1:] == (outputs,) else (declared.size // outputs,)
+    return operator.add_layer(Dense(rows, clamp=clamp), x, weights, bias)
+
+
 @converts("FULLY_CONNECTED", *_LAYER, _PLAIN_WEIGHTS, constants=(1, 2))
 def _dense(operator: Operator) -> Tensor:
     x = operator.input()
-    return operator.add(operator.node("dense", x, *_parameters(operator, x, 0), clamp=operator.clamp))
+    return _dense_layer(operator, x, *_parameters(operator, x, 0), operator.clamp)
 
 
 @converts("BATCH_MATMUL", FLOAT_OR_INT8)
 def _batch_matmul(operator: Operator) -> Tensor:
-    a, b = (
-        patterns.swapped(operator, x) if operator.get(flag) else x
-        for x, flag in zip(operator.all_inputs(), ("AdjX", "AdjY"), strict=True)
-    )
-    if b.data is not None and a.data is None and math.prod(b.shape[:-2]) == 1:
+    a, b = operator.all_inputs()
+    a = operator.swap_last_axes(a) if operator.get("AdjX") else a
+    b = operator.swap_last_axes(b) if operator.get("AdjY") else b
+    if b.is_constant and not a.is_constant and math.prod(b.shape[:-2]) == 1:
         weights = operator.transpose(operator.reshape(b, b.shape[-2:]), (1, 0))
         if not operator.is_int8 or (weights.quantization and weights.q.scales.size == 1):
-            bias = Tensor.constant("", np.zeros(weights.shape[0], "int32" if operator.is_int8 else "float32"))
-            return operator.add(operator.node("dense", a, weights, bias))
-    if not operator.is_int8:
-        return patterns.matmul(operator, a, b)
-    operator.check_scales(a, b, operator.output)
-    shape = (*rules.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    require(
-        a.shape[-1] == b.shape[-2] and shape == operator.output.shape, "the sizes of its inputs do not fit"
-    )
-    return operator.give(quantized.matmul(operator.node("matmul", a, b)), operator.output.size * a.shape[-1])
+            return _dense_layer(operator, a, weights, _no_bias(a, weights.shape[0]), UNLIMITED)
+    return operator.add_layer(MatMul(), a, b)
 
 
 @converts("AVERAGE_POOL_2D MAX_POOL_2D", FLOAT_OR_INT8, PLAIN_ACTIVATION)
 def _pool(operator: Operator) -> Tensor:
-    window = _window(
-        operator, (operator.get("FilterHeight"), operator.get("FilterWidth")), operator.input().shape
-    )
-    attributes = {"window": window, "channels_first": False, "counted_pads": None, "ignores_scales": True}
-    op = "max_pool" if operator.type == "MAX_POOL_2D" else "avg_pool"
-    return operator.add(replace(operator.node(op, clamp=operator.clamp), attributes=attributes))
+    x = operator.input()
+    window = _window(operator, (operator.get("FilterHeight"), operator.get("FilterWidth")), x.shape)
+    kind = MaxPool if operator.type == "MAX_POOL_2D" else AvgPool
+    return operator.add_layer(kind(window, channels_first=False, clamp=operator.clamp), x)
 
 
 @converts("SOFTMAX", FLOAT_OR_INT8)
 def _softmax(operator: Operator) -> Tensor:
-    axis = axis_of(-1, len(operator.input().shape))
-    return operator.add(operator.node("softmax", axis=axis, beta=operator.get("Beta")))
+    x = operator.input()
+    return operator.add_layer(Softmax(axis_of(-1, x.rank), operator.get("Beta")), x)
 
 
-def _axes(operator: Operator) -> tuple[int, ...]:
-    return tuple(sorted({axis_of(axis, len(operator.input().shape)) for axis in operator.constant(1).flat}))
+def _axes(operator: Operator) -> Shape:
+    return tuple(sorted({axis_of(axis, operator.input().rank) for axis in operator.constant(1).flat}))
 
 
-@converts("MEAN", FLOAT_OR_INT8, constants=(1,))
-def _mean(operator: Operator) -> Tensor:
-    if not operator.is_int8:
-        return operator.emit("mean", operator.input(), axes=_axes(operator))
-    operator.check_scales(operator.input(), operator.output)
-    return operator.give(quantized.mean(operator.node("mean", axes=_axes(operator))))
-
-
-@converts("SUM", FLOAT_ONLY, constants=(1,))
-def _sum(operator: Operator) -> Tensor:
-    return patterns.reduction(operator, "sum", operator.input(), _axes(operator))
-
-
-@converts("REDUCE_MAX REDUCE_MIN", constants=(1,))
-def _extreme(operator: Operator) -> Tensor:
-    return patterns.reduction(operator, operator.kind[-3:], operator.input(), _axes(operator))
+converts("MEAN", FLOAT_OR_INT8, constants=(1,))(lambda op: op.add_layer(Mean(_axes(op)), op.input()))
+converts("SUM", FLOAT_ONLY, constants=(1,))(lambda op: op.add(Reduce(_axes(op), "sum"), op.input()))
+converts("REDUCE_MAX", constants=(1,))(lambda op: op.add(Reduce(_axes(op), "max"), op.input()))
+converts("REDUCE_MIN", constants=(1,))(lambda op: op.add(Reduce(_axes(op), "min"), op.input()))
 
 
 @converts("ARG_MAX ARG_MIN", constants=(1,))
 def _arg_extreme(operator: Operator) -> Tensor:
     (axis,) = _axes(operator)
-    return patterns.arg_extreme(operator, operator.kind[-3:], operator.input(), axis, operator.output.dtype)
+    return operator.add(
+        ArgExtreme(operator.kind.removeprefix("arg_"), axis, operator.output.dtype), operator.input()
+    )
 
 
 @converts("L2_NORMALIZATION", FLOAT_ONLY)
 def _normalization(operator: Operator) -> Tensor:
     x = operator.input()
-    squares = patterns.reduction(operator, "sum", x, [len(x.shape) - 1], lambda value: value * value)
-
-    def element(index: Index) -> Expr:
-        return load(x, index) / call("sqrt", load(squares, index)).clip(1e-6, math.inf)
-
-    return operator.compute(x.shape, element)
+    return operator.add(LpNormalize(x.rank - 1, least=1e-6), x)

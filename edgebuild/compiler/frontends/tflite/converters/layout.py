@@ -10,65 +10,55 @@ from edgebuild.compiler.frontends.tflite.converters.operator import (
     converts,
 )
 from edgebuild.compiler.ir import fixedpoint, rules
-from edgebuild.compiler.ir.expr import Expr, Index, load, look_up, where
-from edgebuild.compiler.ir.graph import Array, Tensor
+from edgebuild.compiler.ir.graph import Tensor
 from edgebuild.compiler.ir.rules import axis_of, require
-from edgebuild.compiler.ops import patterns
+from edgebuild.compiler.ir.types import Array
+from edgebuild.compiler.ops.activations import Clamp
+from edgebuild.compiler.ops.indexing import Gather
+from edgebuild.compiler.ops.movement import Broadcast, Pad, Pick
+from edgebuild.compiler.ops.sampling import WHOLE_WEIGHT, Bilinear, Neighbours
 
 _SAME_SCALES = Rule(
     "its int8 inputs and output must share one scale",
     "convert the model with the default quantisation",
-    lambda op: op.output.dtype != "int8" or all(each.q.equals(op.output.q) for each in op.inputs),
+    lambda op: op.output.dtype != "int8" or all(x.q.equals(op.output.q) for x in op.inputs),
 )
 
 converts("RESHAPE SQUEEZE EXPAND_DIMS")(lambda op: op.reshape(op.input(), op.output.shape))
 converts("SHAPE")(lambda operator: operator.made(operator.input().shape, operator.output.dtype))
-converts("FILL")(lambda op: op.compute(op.output.shape, lambda at: load(op.input(1), at)))
-converts("BROADCAST_TO")(
-    lambda op: op.compute(rules.broadcast(op.input().shape, op.output.shape), lambda at: load(op.input(), at))
-)
+converts("FILL")(lambda op: op.add(Broadcast(op.output.shape), op.input(1)))
+converts("BROADCAST_TO")(lambda op: op.add(Broadcast(op.output.shape), op.input()))
 
 
 @converts("TRANSPOSE", constants=(1,))
 def _transpose(operator: Operator) -> Tensor:
     x = operator.input()
-    perm = tuple(axis_of(axis, len(x.shape)) for axis in operator.constant(1).flat)
-    if operator.is_int8 and x.data is None:
-        return operator.add(operator.node("transpose", perm=perm))
-    return operator.transpose(x, perm)
+    return operator.transpose(x, [axis_of(axis, x.rank) for axis in operator.constant(1).flat])
 
 
 @converts("CONCATENATION", _SAME_SCALES, PLAIN_ACTIVATION)
 def _concatenation(operator: Operator) -> Tensor:
-    result = operator.concat(
-        operator.all_inputs(), axis_of(operator.get("Axis"), len(operator.input().shape))
-    )
+    result = operator.concat(operator.all_inputs(), axis_of(operator.get("Axis"), operator.input().rank))
     if operator.activation == "NONE":
         return result
     require(result.dtype == "float32", "it has an activation, which TFLite Micro would ignore")
-    return operator.emit("clamp", result, clamp=operator.clamp)
+    return operator.add(Clamp(clamp=operator.clamp), result)
 
 
 @converts("PACK")
 def _pack(operator: Operator) -> Tensor:
-    shape = operator.input().shape
-    axis = axis_of(operator.get("Axis"), len(shape) + 1)
-    return operator.concat(
-        [operator.reshape(x, (*shape[:axis], 1, *shape[axis:])) for x in operator.all_inputs()], axis
-    )
+    return operator.stack(operator.all_inputs(), axis_of(operator.get("Axis"), operator.input().rank + 1))
 
 
 @converts("UNPACK")
 def _unpack(operator: Operator) -> list[Tensor]:
     x = operator.input()
-    return patterns.split(
-        operator, x, axis_of(operator.get("Axis"), len(x.shape)), [1] * len(operator.outputs)
-    )
+    return operator.split(x, axis_of(operator.get("Axis"), x.rank), [1] * len(operator.outputs))
 
 
 def _split(operator: Operator, x: Tensor, given_axis: Array) -> list[Tensor]:
-    axis = axis_of(given_axis.item(), len(x.shape))
-    return patterns.split(operator, x, axis, [each.shape[axis] for each in operator.outputs])
+    axis = axis_of(given_axis.item(), x.rank)
+    return operator.split(x, axis, [y.shape[axis] for y in operator.outputs])
 
 
 converts("SPLIT", constants=(0,))(lambda op: _split(op, op.input(1), op.constant(0)))
@@ -77,15 +67,13 @@ converts("SPLIT_V", constants=(1, 2))(lambda op: _split(op, op.input(0), op.cons
 
 @converts("SLICE", constants=(1, 2))
 def _slice(operator: Operator) -> Tensor:
-    x, given = (
-        operator.input(),
-        zip(operator.constant(1).tolist(), operator.constant(2).tolist(), strict=True),
-    )
+    x = operator.input()
+    given = zip(operator.constant(1).tolist(), operator.constant(2).tolist(), strict=True)
     ranges = [
         range(n)[start : None if size < 0 else start + size]
         for n, (start, size) in zip(x.shape, given, strict=True)
     ]
-    return patterns.sliced(operator, x, ranges)
+    return operator.slice(x, ranges)
 
 
 _PLAIN_SLICE = Rule(
@@ -108,7 +96,7 @@ def _strided_slice(operator: Operator) -> Tensor:
         end += start * bool(operator.get("Offset"))
         ranges[axis] = ranges[axis][None if no_start else start : None if no_end or is_one else end : step]
         ranges[axis] = ranges[axis][:1] if is_one else ranges[axis]
-    return patterns.sliced(operator, x, ranges)
+    return operator.slice(x, ranges)
 
 
 @converts(
@@ -116,36 +104,32 @@ def _strided_slice(operator: Operator) -> Tensor:
 )
 def _gather(operator: Operator) -> Tensor:
     x, indices = operator.all_inputs()
-    return patterns.gathered(operator, x, indices, axis_of(operator.get("Axis"), len(x.shape)))
+    return operator.add(Gather(axis_of(operator.get("Axis"), x.rank)), x, indices)
 
 
 @converts("PAD PADV2", constants=(1, 2))
 def _pad(operator: Operator) -> Tensor:
     x, y = operator.input(), operator.output
-    value = (
-        operator.constant(2).item()
-        if operator.has(2)
-        else y.q.zero_point
-        if operator.is_int8 and y.quantization
-        else 0
-    )
-    return operator.emit("pad", x, pads=operator.constant(1).tolist(), value=value)
+    pads = operator.constant(1).tolist()
+    require(np.min(pads, initial=0) >= 0, "its padding is negative")
+    zero = y.q.zero_point if operator.is_int8 and y.quantization else 0
+    fill = operator.constant(2).item() if operator.has(2) else zero
+    return operator.add(Pad(pads), x, operator.made(np.array(fill).astype(x.dtype), x.dtype))
 
 
 @converts("MIRROR_PAD", constants=(1,))
 def _mirror_pad(operator: Operator) -> Tensor:
     mode = "symmetric" if operator.get("Mode") else "reflect"
-    return patterns.extended(operator, operator.input(), operator.constant(1).tolist(), mode)
+    x = operator.input()
+    return operator.add(Pick.padding(x.shape, operator.constant(1).tolist(), mode), x)
 
 
 def _places(operator: Operator, axis: int) -> tuple[int, int, bool]:
-    """The old and the new length that are laid over each other, and whether centres count."""
+    """Returns the old and the new length that are laid over each other, and whether centres count."""
     rules.check_tensor(operator.output)
-    require(
-        len(operator.input().shape) == len(operator.output.shape) == 4, "it does not have four dimensions"
-    )
+    require(operator.input().rank == operator.output.rank == 4, "it does not have four dimensions")
     old, new = operator.input().shape[axis], operator.output.shape[axis]
-    patterns.check_axis(new)
+    rules.check_table(new)
     gap = bool(operator.get("AlignCorners")) and new > 1
     return old - gap, new - gap, bool(operator.get("HalfPixelCenters"))
 
@@ -160,44 +144,23 @@ def _resize_nearest(operator: Operator) -> Tensor:
         tables[axis] = (
             rounding(at * (np.float32(old) / np.float32(new))).astype(int).clip(0, x.shape[axis] - 1)
         )
-    return patterns.picked(operator, x, tables)
+    return operator.add(Pick(tables), x)
 
 
-def _neighbours(operator: Operator, axis: int) -> tuple[Array, Array, Array]:
-    """The elements before and after each new one, and the second's weight; for int8, in 1024ths."""
-    (old, new, centres), at = _places(operator, axis), np.arange(operator.output.shape[axis])
+def _neighbours(operator: Operator, axis: int) -> Neighbours:
+    old, new, centres = _places(operator, axis)
+    at = np.arange(operator.output.shape[axis])
     if operator.is_int8:
-        step = (1024 * old + new // 2) // new
-        place = (at * step + (step // 2 - 512) * centres) / 1024
+        step = (WHOLE_WEIGHT * old + new // 2) // new
+        place = (at * step + (step // 2 - WHOLE_WEIGHT // 2) * centres) / WHOLE_WEIGHT
     else:
         place = (at.astype(np.float32) + 0.5 * centres) * (np.float32(old) / np.float32(new)) - 0.5 * centres
-    before, after = (
-        each(place).astype(int).clip(0, operator.input().shape[axis] - 1) for each in (np.floor, np.ceil)
-    )
-    return before, after, (place - before) * (1024 if operator.is_int8 else 1)
+    last = operator.input().shape[axis] - 1
+    before = np.floor(place).astype(int).clip(0, last)
+    after = np.ceil(place).astype(int).clip(0, last)
+    return Neighbours(before, after, (place - before) * (WHOLE_WEIGHT if operator.is_int8 else 1))
 
 
 @converts("RESIZE_BILINEAR", FLOAT_OR_INT8, constants=(1,))
 def _resize_bilinear(operator: Operator) -> Tensor:
-    x, tables = operator.input(), [_neighbours(operator, axis) for axis in (1, 2)]
-    dtype, whole = ("int32", 1024) if operator.is_int8 else ("float32", 1)
-
-    def element(index: Index) -> Expr:
-        def taps(axis: int) -> list[tuple[Expr, Expr]]:
-            (before, after, weights), at = tables[axis - 1], [index[axis]]
-            weight = look_up(weights, at, dtype)
-            return [(look_up(before, at), whole - weight), (look_up(after, at), weight)]
-
-        first, *others = (
-            load(x, (index[0], row, column, index[3])).to(dtype) * a * b
-            for column, b in taps(2)
-            for row, a in taps(1)
-        )
-        total = sum(others, first)
-        return (
-            ((total + where(total > 0, 2**19, -(2**19)).to("int32")) / 2**20).to("int8")
-            if operator.is_int8
-            else total
-        )
-
-    return operator.compute((x.shape[0], *operator.output.shape[1:3], x.shape[3]), element)
+    return operator.add(Bilinear(_neighbours(operator, 1), _neighbours(operator, 2)), operator.input())

@@ -1,17 +1,18 @@
 """One TFLite operator, as its converter sees it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
 from edgebuild.compiler.frontends.support import Registry, Rule
-from edgebuild.compiler.ir import rules
-from edgebuild.compiler.ir.formula import Formula
-from edgebuild.compiler.ir.graph import UNLIMITED, Array, Node, Tensor
+from edgebuild.compiler.ir import operator as ir
+from edgebuild.compiler.ir.graph import ABSENT, Tensor
+from edgebuild.compiler.ir.operator import UNLIMITED, Rounding
 from edgebuild.compiler.ir.rules import require
+from edgebuild.compiler.ir.types import Array
 from edgebuild.compiler.ops.builder import Builder
 
 converts = Registry()
@@ -43,11 +44,15 @@ class Operator(Builder):
         table: Any,
         inputs: list[Tensor | None],
         outputs: list[Tensor],
-        axes: Mapping[Tensor, int],
+        variables: Collection[int],
     ) -> None:
-        """`outputs` are as the file declares them; `axes` says along which a tensor has its scales."""
+        """`outputs` are as the file declares them. `variables` says which inputs are state."""
         super().__init__(outputs[0].name if outputs else "", kind.lower())
-        self.type, self._table, self.inputs, self.outputs, self.axes = kind, table, inputs, outputs, axes
+        self.type = kind
+        self.inputs = inputs
+        self.outputs = outputs
+        self._table = table
+        self._variables = variables
         self.states: dict[int, Tensor] = {}  # for an input that is state, its new value
 
     @property
@@ -67,6 +72,13 @@ class Operator(Builder):
             raise ValueError(f"{self.type} lacks input {position}")
         return tensor
 
+    def optional(self, position: int) -> Tensor:
+        return self.input(position) if self.has(position) else ABSENT
+
+    def state(self, position: int) -> Tensor:
+        require(position in self._variables, f"its input {position} is not marked as a variable")
+        return self.input(position)
+
     def all_inputs(self) -> list[Tensor]:
         return [self.input(position) for position in range(len(self.inputs))]
 
@@ -74,7 +86,7 @@ class Operator(Builder):
         return self.input(position).value
 
     def get(self, option: str, default: Any = 0) -> Any:
-        """By its name in the schema, such as StrideH. A file may leave all options out."""
+        """Returns an option by its name in the schema, such as StrideH. A file may leave all options out."""
         stored = self._table.BuiltinOptions()
         if stored is None or not self._table.BuiltinOptionsType():
             return default
@@ -90,17 +102,8 @@ class Operator(Builder):
     def clamp(self) -> tuple[float, float]:
         return CLAMPS[self.activation]
 
-    def node(
-        self, op: str, *inputs: Tensor, clamp: tuple[float, float] = UNLIMITED, **attributes: Any
-    ) -> Node:
-        """One that gives the declared output. It is not added yet."""
-        return Node(op, self.name, list(inputs or [self.input()]), replace(self.output), attributes, clamp)
-
-    def check_scales(self, *tensors: Tensor) -> None:
-        for tensor in tensors:
-            require(tensor.dtype == "int8", f"{tensor.name!r} is {tensor.dtype}, not int8")
-            rules.check_activation(tensor)
-
-    def give(self, formula: Formula, macs: int = 0) -> Tensor:
-        result = replace(self.output, shape=formula.shape)
-        return self.add(formula.node(self.kind, self.name, result, macs))
+    def add_layer(self, operator: ir.Operator, *inputs: Tensor) -> Tensor:
+        """Adds an operator as it is for a float output, and else in TFLite Micro's integer form."""
+        if self.output.dtype == "float32":
+            return self.add(operator, *inputs)
+        return self.add(replace(operator, rounding=Rounding.MICRO), *inputs, like=self.output)

@@ -4,15 +4,15 @@ import numpy as np
 
 from edgebuild.compiler.ir import fixedpoint
 from edgebuild.compiler.ir.fixedpoint import Multiplier, high_product, shift_rounding
-from edgebuild.compiler.ir.graph import Array, Quantization
 from edgebuild.compiler.ir.rules import require
+from edgebuild.compiler.ir.types import Array, Quantization
 
 _STORED = np.arange(256, dtype=np.uint8).view(np.int8).astype(np.int64)
 _LARGEST = 2**31 - 1
 
 
 def _ratio(*factors: float, over: float) -> Multiplier:
-    """Formed in single precision."""
+    """Returns the product of the factors over a scale, formed in single precision."""
     multiplier = Multiplier.of(float(np.prod(np.array(factors, np.float32)) / np.float32(over)))
     require(multiplier.exponent[0] <= 22, "its output scale is too small")
     return multiplier
@@ -33,7 +33,7 @@ def leaky_relu(x: Quantization, y: Quantization, alpha: float) -> Array:
 
 
 def _saturating(x: Quantization) -> tuple[Array, Array]:
-    """The inputs with 27 fraction bits, and -1 or 1 for those that are taken as infinite."""
+    """Returns the inputs with 27 fraction bits, and -1 or 1 for those that are taken as infinite."""
     multiplier, steps = Multiplier.of(x.scale * 2**27), _STORED - x.zero_point
     require(0 <= multiplier.exponent[0] <= 30, "its input scale is out of range")
     beyond = np.sign(steps) * (np.abs(steps) >= (15 << 27 >> multiplier.exponent[0]))
@@ -41,8 +41,8 @@ def _saturating(x: Quantization) -> tuple[Array, Array]:
 
 
 def _twice_the_reciprocal(fraction: Array) -> Array:
-    """2 / (1 + fraction), with 29 fraction bits."""
-    return np.array([fixedpoint.newton_reciprocal((int(each) + 2**31) >> 1) for each in fraction])
+    """Returns 2 / (1 + fraction), with 29 fraction bits."""
+    return np.array([fixedpoint.newton_reciprocal((int(value) + 2**31) >> 1) for value in fraction])
 
 
 def logistic(x: Quantization, y: Quantization) -> Array:
@@ -59,7 +59,7 @@ def tanh(x: Quantization, y: Quantization) -> Array:
 
 
 def hard_swish(x: Quantization, y: Quantization) -> Array:
-    """In 16-bit arithmetic."""
+    """Computes it in 16-bit arithmetic."""
 
     def product(values: Array, multiplier: Multiplier) -> Array:
         return high_product(values << 16, np.minimum((multiplier.mantissa + 2**15) >> 16, 2**15 - 1))

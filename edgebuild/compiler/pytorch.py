@@ -18,7 +18,7 @@ _SAVE_IT = "save the model with torch.export.save or torch.jit.save, or export i
 
 
 def export(path: str, target: Path, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> None:
-    """The result is checked against PyTorch on one seeded input."""
+    """Writes the ONNX file, and checks it against PyTorch on one seeded input."""
     is_program = _is_exported_program(path)
     if not all(map(importlib.util.find_spec, ("torch", "onnxscript"))):
         raise ToolError(f"{path}: reading it takes PyTorch; run `pip install 'edgebuild[pytorch]'`")
@@ -44,7 +44,7 @@ def export(path: str, target: Path, dims: Mapping[str, int], shapes: Mapping[str
             f"{path}: PyTorch cannot export it ({first_line(error)}); check its shapes, or export it to ONNX "
             "yourself"
         ) from None
-    _compare(path, target, [each.numpy() for each in torch.utils._pytree.tree_leaves(inputs)], expected)
+    _compare(path, target, [x.numpy() for x in torch.utils._pytree.tree_leaves(inputs)], expected)
 
 
 def _is_exported_program(path: str) -> bool:
@@ -87,7 +87,7 @@ def _compare(path: str, target: Path, inputs: Sequence[Any], expected: Sequence[
 
     model = onnx.load(target)
     results = onnx_session.open_model(model)(
-        dict(zip((each.name for each in model.graph.input), inputs, strict=False))
+        dict(zip((info.name for info in model.graph.input), inputs, strict=False))
     )
     for position, (theirs, ours) in enumerate(zip(expected, results, strict=True)):
         wanted = np.asarray(theirs)

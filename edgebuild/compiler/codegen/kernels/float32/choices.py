@@ -1,0 +1,174 @@
+"""Registers the float kernels. TVM is imported only to build one, since that takes seconds."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+from edgebuild.compiler.codegen.kernel import Kernel
+from edgebuild.compiler.codegen.registry import Target, implements
+from edgebuild.compiler.ir.expr import INDEX, Expr, parts, unnamed
+from edgebuild.compiler.ir.formula import STORE_COST, Formula
+from edgebuild.compiler.ir.graph import Node
+from edgebuild.compiler.ir.operator import Operator, Trait
+from edgebuild.compiler.ops.convolution import Conv
+from edgebuild.compiler.ops.fused import Group
+from edgebuild.compiler.ops.matmul import Dense
+from edgebuild.compiler.ops.movement import Concat, Pad, Transpose
+from edgebuild.compiler.ops.pooling import AvgPool, MaxPool, Pool
+from edgebuild.compiler.ops.reduction import Mean
+from edgebuild.compiler.ops.softmax import Softmax
+from edgebuild.compiler.ops.weighted import Weighted
+
+# TVM's analysis writes each value out wherever it is used, so repeated uses multiply along a group.
+MAX_COPIES = 16
+MAX_CODE_SHARE = 0.01  # of a layer's weights, that the code of a long epilogue may take once it is unrolled
+
+_BYTES_PER_OPERATION = 10
+_LAYER_SHARE = (
+    0.6  # of the instructions of plain loops that TVM's take, for an operator with indices to simplify
+)
+_ON_INDICES = {"constant", "counter", "nearest", "add", "sub", "mul", "div", "rem", "min", "max"}
+_CONDITIONS = {"constant", "named", "less", "at_most", "and", "or"}
+
+
+def _is_printable(formula: Formula | None) -> bool:
+    """Says whether TVM keeps the meaning of a formula, infinities and NaN included."""
+    if formula is None or formula.body.dtype != "float32":
+        return False
+    return all(map(_is_printable_part, parts(formula.body))) and _most_copies(formula.body) <= MAX_COPIES
+
+
+def _is_printable_part(part: Expr) -> bool:
+    if part.dtype == INDEX:
+        return part.op in _ON_INDICES
+    if part.op in ("sub", "div", "at_most") and _is_same_value(*part.args):
+        return False  # TVM would take x - x for 0, which it is not where x is infinite
+    if part.dtype == "bool":
+        return part.op in _CONDITIONS or (part.op == "equal" and part.args[0].dtype == INDEX)
+    return part.dtype == "float32" and (part.op != "cast" or part.args[0].dtype == "bool")
+
+
+def _is_same_value(a: Expr, b: Expr) -> bool:
+    a, b = unnamed(a), unnamed(b)
+    return a is b or (a.op == b.op == "load" and a.value is b.value)
+
+
+def _most_copies(body: Expr) -> int:
+    """Counts how often the value that is used most would be written out."""
+
+    @functools.cache
+    def uses(part: Expr) -> dict[Expr, int]:
+        counts = {part: 1} if part.op in ("named", "load") else {}
+        for argument in part.args if part.dtype != INDEX else ():
+            for value, count in uses(argument).items():
+                counts[value] = counts.get(value, 0) + count
+        return counts
+
+    return max(uses(body).values(), default=0)
+
+
+def _are_float(nodes: Sequence[Node]) -> bool:
+    return all(node.operator.rounding is None and node.formula is not None for node in nodes)
+
+
+def _has_two_dimensions(operator: Operator) -> bool:
+    return not isinstance(operator, Pool) or operator.window.rank == 2
+
+
+def _takes_layer(group: Group, target: Target) -> bool:
+    return _has_two_dimensions(group.anchor.operator) and _is_printable(group.formula)
+
+
+def _takes_arithmetic(group: Group, target: Target) -> bool:
+    """Takes all that LLVM can vectorise. For C source it takes only the arithmetic that layers have."""
+    if not group.is_elementwise or group.grows:
+        return False
+    is_worth_it = target.unit or all(node.has(Trait.SHORT) for node in group.nodes)
+    return bool(is_worth_it) and _is_printable(group.formula)
+
+
+def _takes_tile(group: Group, target: Target) -> bool:
+    node = group.anchor
+    operator = node.operator
+    is_plain = operator.is_plain(node) if isinstance(operator, Weighted) else _has_two_dimensions(operator)
+    return is_plain and _are_float(group.nodes) and _is_printable(group.epilogue(group.output.shape))
+
+
+def _takes_block(group: Group, target: Target) -> bool:
+    """Takes a layer whose epilogue can be repeated for each sum of a register block."""
+    if not _takes_tile(group, target):
+        return False
+    results = [node.output for node in group.nodes]
+    is_chain = all(not set(node.inputs) & set(results[:at]) for at, node in enumerate(group.nodes[1:]))
+    if is_chain and all(node.has(Trait.SHORT) for node in group.nodes[1:]):
+        return True
+    body = group.epilogue(group.output.shape).body
+    operations = sum(part.dtype != INDEX and part.op not in ("constant", "named") for part in parts(body))
+    code_bytes = operations * _BYTES_PER_OPERATION * target.core.float_sums
+    return code_bytes <= MAX_CODE_SHARE * group.anchor.inputs[1].nbytes
+
+
+def _own_cost(node: Node) -> float:
+    """Returns the cost of a node that is fused: less that of storing a value and loading it again."""
+    assert node.formula is not None
+    return node.formula.flattened().cost - (STORE_COST + 1) * node.output.size
+
+
+def _formula_cost(group: Group, target: Target) -> float:
+    first = _own_cost(group.anchor) * (1 if group.is_elementwise else _LAYER_SHARE)
+    return first + sum(map(_own_cost, group.nodes[1:])) + (STORE_COST + 1) * group.output.size
+
+
+def _tile_cost(group: Group, target: Target) -> float:
+    node = group.anchor
+    work = (
+        node.output.size * math.prod(node.operator.window.kernel)
+        if isinstance(node.operator, Pool)
+        else node.macs
+    )
+    return work / (target.unit.lanes if target.unit else 1) + sum(map(_own_cost, group.nodes[1:]))
+
+
+_FLOAT = {"dtypes": ("float32",), "by_tvm": True}
+
+
+@implements(Operator, **_FLOAT, accepts=_takes_arithmetic, cost=_formula_cost)
+@implements(
+    Transpose,
+    Pad,
+    Concat,
+    Mean,
+    MaxPool,
+    AvgPool,
+    Softmax,
+    **_FLOAT,
+    accepts=_takes_layer,
+    cost=_formula_cost,
+)
+def _scheduled_formula(group: Group, target: Target) -> Kernel:
+    from edgebuild.compiler.codegen.kernels.float32.kernels import formula_kernel
+
+    return formula_kernel(group, target)
+
+
+@implements(Conv, Dense, **_FLOAT, features=("c source",), accepts=_takes_block, cost=_tile_cost)
+def _register_blocks(group: Group, target: Target) -> Kernel:
+    from edgebuild.compiler.codegen.kernels.float32.kernels import product_kernel
+
+    return product_kernel(group, target)
+
+
+@implements(
+    Conv,
+    Dense,
+    MaxPool,
+    **_FLOAT,
+    features=("llvm",),
+    accepts=_takes_tile,
+    cost=_tile_cost,
+    needs_channels_last=True,
+)
+def _vector_tiles(group: Group, target: Target) -> Kernel:
+    from edgebuild.compiler.codegen.kernels.float32.vectors import vector_kernel
+
+    return vector_kernel(group, target)

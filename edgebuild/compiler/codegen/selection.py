@@ -1,0 +1,54 @@
+"""Chooses the cheapest kernel for a group."""
+
+from dataclasses import dataclass, field, replace
+
+from edgebuild.compiler.codegen.kernel import Argument, Kernel
+from edgebuild.compiler.codegen.kernels import formula  # noqa: F401
+from edgebuild.compiler.codegen.kernels.float32 import choices  # noqa: F401
+from edgebuild.compiler.codegen.kernels.int8 import conv, depthwise, kernels  # noqa: F401
+from edgebuild.compiler.codegen.registry import IMPLEMENTATIONS, Implementation, Target
+from edgebuild.compiler.ir.graph import Node
+from edgebuild.compiler.ops.fused import Group
+
+
+@dataclass(frozen=True)
+class Selector:
+    """Answers the questions of the passes for one target, and builds its kernels."""
+
+    target: Target = field(default_factory=Target)
+
+    def choose(self, group: Group) -> Implementation | None:
+        for is_fallback in (False, True):
+            candidates = (choice for choice in IMPLEMENTATIONS if choice.is_fallback == is_fallback)
+            if matching := [choice for choice in candidates if choice.matches(group, self.target)]:
+                return min(matching, key=lambda choice: choice.cost(group, self.target))
+        return None
+
+    def kernel(self, group: Group) -> Kernel:
+        choice = self.choose(group)
+        assert choice is not None, f"{group.anchor.label} has no kernel, formula or parts"
+        kernel = choice.build(group, self.target)
+        if not kernel.ranges:
+            return kernel
+        # Ranges may be computed in any order, so the output must not lie over an input.
+        return replace(kernel, arguments=[Argument(argument.tensor) for argument in kernel.arguments])
+
+    @property
+    def prefers_channels_last(self) -> bool:
+        return self.target.unit is not None
+
+    def cost(self, group: Group) -> float | None:
+        choice = self.choose(group)
+        return choice.cost(group, self.target) if choice else None
+
+    def is_tuned(self, group: Group) -> bool:
+        choice = self.choose(group)
+        return choice is not None and not choice.is_fallback
+
+    def needs_channels_last(self, node: Node) -> bool:
+        choice = self.choose(Group([node]))
+        return choice is not None and choice.needs_channels_last
+
+    def is_by_tvm(self, group: Group) -> bool:
+        choice = self.choose(group)
+        return choice is not None and choice.by_tvm

@@ -1,0 +1,245 @@
+"""Arithmetic, comparisons and casts, element by element."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgebuild.compiler.ir.expr import Expr, Index, binary, call, constant, where
+from edgebuild.compiler.ir.fixedpoint import ADD_HEADROOM_BITS, Multiplier
+from edgebuild.compiler.ir.graph import Node
+from edgebuild.compiler.ir.operator import Trait
+from edgebuild.compiler.ir.rules import require
+from edgebuild.compiler.ir.types import Array
+from edgebuild.compiler.ops.base import Elementwise
+from edgebuild.compiler.ops.integers import TOO_FINE, centred, rescaled
+
+_ARITHMETIC = Trait.ELEMENTWISE | Trait.SHORT
+
+
+class _Sum(Elementwise):
+    """In integers, each input is raised and brought to a common scale, and then their sum is rescaled."""
+
+    def multipliers(self, node: Node) -> tuple[Multiplier, ...]:
+        """Returns those for the first input, the second, and their sum."""
+        first, second = (tensor.q.scale for tensor in node.inputs)
+        common = 2 * max(first, second)
+        result = common / (2**ADD_HEADROOM_BITS * node.output.q.scale)
+        return Multiplier.of(first / common), Multiplier.of(second / common), Multiplier.of(result)
+
+    def check(self, node: Node) -> None:
+        super().check(node)
+        require(not self.rounding or self.multipliers(node)[2].exponent[0] <= 0, TOO_FINE)
+
+    def steps(self, node: Node, index: Index) -> Expr:
+        *scales, last = self.multipliers(node)
+        terms = [
+            rescaled(centred(tensor, index) << ADD_HEADROOM_BITS, scale)
+            for tensor, scale in zip(node.inputs, scales, strict=True)
+        ]
+        return rescaled(self.apply(*terms), last)
+
+
+class Add(_Sum):
+    name = "add"
+    traits = _ARITHMETIC | Trait.RESCALES | Trait.ADDS | Trait.CLAMPS_INTEGERS
+
+    def apply(self, a: Expr, b: Expr) -> Expr:
+        return a + b
+
+    def as_affine(self, constant: Array, constant_is_second: bool) -> tuple[Array, Array]:
+        return np.ones(()), constant
+
+
+class Sub(_Sum):
+    name = "sub"
+    traits = _ARITHMETIC | Trait.RESCALES
+
+    def apply(self, a: Expr, b: Expr) -> Expr:
+        return a - b
+
+    def multipliers(self, node: Node) -> tuple[Multiplier, ...]:
+        """Returns the ratios of an addition, formed in single precision."""
+        first, second, out = (np.float32(tensor.q.scale) for tensor in (*node.inputs, node.output))
+        common = 2 * max(first, second)
+        ratios = first / common, second / common, common / (2**ADD_HEADROOM_BITS * out)
+        return tuple(Multiplier.of(float(ratio)) for ratio in ratios)
+
+    def as_affine(self, constant: Array, constant_is_second: bool) -> tuple[Array, Array]:
+        return (np.ones(()), -constant) if constant_is_second else (-np.ones(()), constant)
+
+
+class Mul(Elementwise):
+    name = "mul"
+    traits = _ARITHMETIC | Trait.RESCALES
+
+    def apply(self, a: Expr, b: Expr) -> Expr:
+        return a * b
+
+    def steps(self, node: Node, index: Index) -> Expr:
+        a, b = node.inputs
+        multiplier = Multiplier.of(a.q.scale * b.q.scale / node.output.q.scale)
+        return rescaled(centred(a, index) * centred(b, index), multiplier)
+
+    def as_affine(self, constant: Array, constant_is_second: bool) -> tuple[Array, Array]:
+        return constant, np.zeros(())
+
+
+class Div(Elementwise):
+    name = "div"
+    traits = _ARITHMETIC | Trait.DIVIDES
+
+    def apply(self, a: Expr, b: Expr) -> Expr:
+        return a / b
+
+    def as_affine(self, constant: Array, constant_is_second: bool) -> tuple[Array, Array] | None:
+        if not constant_is_second:
+            return None
+        return 1 / np.where(constant == 0, np.nan, constant), np.zeros(())
+
+
+@dataclass(frozen=True, eq=False)
+class Mod(Elementwise):
+    traits = Trait.ELEMENTWISE | Trait.DIVIDES
+
+    has_sign_of_dividend: bool = False
+
+    def apply(self, a: Expr, b: Expr) -> Expr:
+        rest = a % b
+        if self.has_sign_of_dividend:
+            return rest
+        zero = where(b < 0, constant(-0.0, b.dtype), 0)
+        return where(rest.equals(0), zero, where((rest < 0) ^ (b < 0), rest + b, rest))
+
+
+class Pow(Elementwise):
+    def apply(self, base: Expr, exponent: Expr) -> Expr:
+        if exponent.op == "constant" and exponent.value in (1, 2, 3):
+            return functools.reduce(Expr.__mul__, [base] * int(exponent.value))
+        real = base.dtype if base.is_float else "float64"
+        return call("pow", base.to(real), exponent.to(real)).to(base.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Combine(Elementwise):
+    """Joins any number of inputs by one operation of the expression language, such as "max" or "xor"."""
+
+    operation: str
+
+    def apply(self, *values: Expr) -> Expr:
+        return functools.reduce(functools.partial(binary, self.operation), values)
+
+
+class Average(Elementwise):
+    def apply(self, *values: Expr) -> Expr:
+        return functools.reduce(Expr.__add__, values) / len(values)
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedSum(Elementwise):
+    factors: tuple[float, ...]  # one for each input
+
+    def apply(self, *values: Expr) -> Expr:
+        first = values[0]
+        is_whole = not any(factor % 1 for factor in self.factors)
+        real = first.dtype if first.is_float or is_whole else "float64"
+        terms = [value.to(real) * factor for value, factor in zip(values, self.factors, strict=True)]
+        return functools.reduce(Expr.__add__, terms).to(first.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Library(Elementwise):
+    """A function of the C library, on floats."""
+
+    function: str
+
+    def apply(self, *values: Expr) -> Expr:
+        return call(self.function, *values)
+
+
+@dataclass(frozen=True, eq=False)
+class Round(Elementwise):
+    function: str  # "ceil", "floor" or "rint"
+
+    def apply(self, x: Expr) -> Expr:
+        return call(self.function, x) if x.is_float else x
+
+
+class Abs(Elementwise):
+    def apply(self, x: Expr) -> Expr:
+        return abs(x)
+
+
+class Neg(Elementwise):
+    def apply(self, x: Expr) -> Expr:
+        return -x
+
+
+class Not(Elementwise):
+    def apply(self, x: Expr) -> Expr:
+        return ~x
+
+
+class Sign(Elementwise):
+    def apply(self, x: Expr) -> Expr:
+        return where(x > 0, 1, where(x < 0, -1, x))
+
+
+class Reciprocal(Elementwise):
+    def apply(self, x: Expr) -> Expr:
+        return 1 / x
+
+
+class ReciprocalRoot(Elementwise):
+    def apply(self, x: Expr) -> Expr:
+        return 1 / call("sqrt", x)
+
+
+class Square(Elementwise):
+    def apply(self, x: Expr) -> Expr:
+        return x * x
+
+
+class SquaredDifference(Elementwise):
+    def apply(self, a: Expr, b: Expr) -> Expr:
+        return (a - b) * (a - b)
+
+
+@dataclass(frozen=True, eq=False)
+class Compare(Elementwise):
+    relation: str  # "less", "at_most" or "equal"
+    is_swapped: bool = False
+
+    def apply(self, a: Expr, b: Expr) -> Expr:
+        return binary(self.relation, b, a, "bool") if self.is_swapped else binary(self.relation, a, b, "bool")
+
+
+class IsNaN(Elementwise):
+    def apply(self, x: Expr) -> Expr:
+        return ~x.equals(x)
+
+
+@dataclass(frozen=True, eq=False)
+class IsInf(Elementwise):
+    detect_negative: bool = True
+    detect_positive: bool = True
+
+    def apply(self, x: Expr) -> Expr:
+        is_lowest = x.equals(-math.inf) & bool(self.detect_negative)
+        return is_lowest | (x.equals(math.inf) & bool(self.detect_positive))
+
+
+class Where(Elementwise):
+    def apply(self, condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+        return where(condition, then, otherwise)
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Elementwise):
+    traits = Trait.ELEMENTWISE | Trait.KEEPS_VALUES
+
+    to: str
+
+    def apply(self, x: Expr) -> Expr:
+        return x.to(self.to)

@@ -1,0 +1,156 @@
+"""Conversions between real values and integers, and tables over bytes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgebuild.compiler.ir.expr import INDEX, Expr, Index, call, load, look_up, replaced, where
+from edgebuild.compiler.ir.fixedpoint import Multiplier
+from edgebuild.compiler.ir.formula import Formula
+from edgebuild.compiler.ir.graph import Node, Tensor
+from edgebuild.compiler.ir.operator import Rounding, Trait
+from edgebuild.compiler.ir.rules import require
+from edgebuild.compiler.ir.types import Array
+from edgebuild.compiler.ops.base import Elementwise, FormulaOperator
+from edgebuild.compiler.ops.integers import EVERY_BYTE, centred, check_activations, output_range
+
+BYTES = ("int8", "uint8")
+
+
+class Quantize(Elementwise):
+    """From float32 to the output's scale. Its `rounding` is NEAREST or EVEN."""
+
+    name = "quantize"
+    traits = Trait.ELEMENTWISE | Trait.QUANTIZES | Trait.CLAMPS_INTEGERS
+    integer_types = BYTES
+
+    def activations(self, node: Node) -> Sequence[Tensor]:
+        return node.outputs
+
+    def steps(self, node: Node, index: Index) -> Expr:
+        x = load(node.inputs[0], index)
+        whole = call("rint" if self.rounding is Rounding.EVEN else "round", x / node.output.q.scale)
+        return where(x.equals(x), whole, -math.inf)
+
+
+class Dequantize(Elementwise):
+    name = "dequantize"
+    traits = Trait.ELEMENTWISE | Trait.DEQUANTIZES
+
+    def element(self, index: Index, *inputs: Tensor) -> Expr:
+        check_activations(inputs, BYTES)
+        return centred(inputs[0], index).to("float32") * inputs[0].q.scale
+
+    def is_quantized(self, node: Node) -> bool:
+        return True
+
+    def is_exact(self, node: Node) -> bool:
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Elementwise):
+    name = "lookup"
+    traits = Trait.ELEMENTWISE | Trait.LOOKS_UP
+
+    table: Array  # in the order of EVERY_BYTE
+
+    def apply(self, x: Expr) -> Expr:
+        require(x.dtype in BYTES, f"its input is {x.dtype}, not {' or '.join(BYTES)}")
+        return load(Tensor.constant("table", self.table), [x.to("uint8").to(INDEX)])
+
+
+class Tabulated(Elementwise):
+    """An operator with one input whose integer form is a Lookup."""
+
+    def table(self, node: Node) -> Array:
+        raise NotImplementedError
+
+    def check(self, node: Node) -> None:
+        super().check(node)
+        if self.rounding:
+            self.table(node)  # raises if the scales are out of range
+
+    def decompose(self, node: Node) -> list[Node] | None:
+        return [replace(node, operator=Lookup(self.table(node)))] if self.rounding else None
+
+
+class Requantize(Tabulated):
+    """From one integer type or scale to another."""
+
+    name = "quantize"
+    integer_types = BYTES
+
+    def table(self, node: Node) -> Array:
+        x, y = node.inputs[0], node.output
+        steps = EVERY_BYTE.view(x.dtype).astype(np.int64) - x.q.zero_point
+        scaled = Multiplier.of(x.q.scale / y.q.scale).apply(steps)
+        return np.clip(scaled + y.q.zero_point, *output_range(node)).astype(y.dtype)
+
+    def formula(self, node: Node) -> Formula | None:
+        return None
+
+
+class Affine(Elementwise):
+    """x * factors + addends, of the real values of a quantised x. The other inputs are float constants."""
+
+    name = "scale"
+
+    def activations(self, node: Node) -> Sequence[Tensor]:
+        return [node.inputs[0], node.output]
+
+    def steps(self, node: Node, index: Index) -> Expr:
+        x, factors, addends = node.inputs
+        slopes = np.asarray(factors.value * x.q.scale / node.output.q.scale)
+        offsets = np.asarray(addends.value / node.output.q.scale)
+        reach = float((255 * np.abs(slopes) + np.abs(offsets)).max())
+        require(reach < 2**20, "its constants are too large")
+        bits = 30 - max(math.ceil(reach), 1).bit_length()
+        slope = look_up(np.rint(slopes * 2**bits), index, "int32")
+        offset = look_up(np.rint(offsets * 2**bits), index, "int32")
+        return (centred(x, index) * slope + offset + 2 ** (bits - 1)) >> bits
+
+
+@dataclass(frozen=True, eq=False)
+class _ByParameters(FormulaOperator):
+    """A conversion whose scales and zero points are inputs: one, one for each channel, or one for a block."""
+
+    axis: int
+    block_size: int
+
+    def parameter(self, given: Tensor, x: Tensor, index: Index) -> Expr:
+        if given.size == 1:
+            return load(given, [0] * given.rank)
+        axis, block = self.axis, self.block_size
+        fitting = replaced(x.shape, axis, -(-x.shape[axis] // block)) if block else (x.shape[axis],)
+        require(given.shape == fitting, "its scales do not fit its input")
+        return load(given, replaced(index, axis, index[axis] / block) if block else [index[axis]])
+
+
+@dataclass(frozen=True, eq=False)
+class QuantizeBy(_ByParameters):
+    to: str
+
+    def element(self, index: Index, x: Tensor, scales: Tensor, zero_points: Tensor) -> Expr:
+        steps = call("rint", load(x, index).to("float32") / self.parameter(scales, x, index).to("float32"))
+        if zero_points.is_given:
+            steps += self.parameter(zero_points, x, index).to("float32")
+        return steps.to(self.to)
+
+
+class DequantizeBy(_ByParameters):
+    def element(self, index: Index, x: Tensor, scales: Tensor, zero_points: Tensor) -> Expr:
+        wide = x.dtype if x.dtype == "float32" else "int32"
+        steps = load(x, index).to(wide)
+        if zero_points.is_given:
+            steps -= self.parameter(zero_points, x, index).to(wide)
+        return steps.to("float32") * self.parameter(scales, x, index)
+
+
+class Centre(Elementwise):
+    """An integer less its zero point, as int32."""
+
+    def apply(self, value: Expr, zero_point: Expr) -> Expr:
+        return value.to("int32") - zero_point.to("int32")

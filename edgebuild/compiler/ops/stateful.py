@@ -1,0 +1,211 @@
+"""TFLite's LSTM and SVDF, in float32 and int8. Their state is an input, and its new value an output."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgebuild.compiler.ir.expr import INDEX, Expr, Index, limited, load, minimum, reduce, where
+from edgebuild.compiler.ir.fixedpoint import Multiplier
+from edgebuild.compiler.ir.graph import Tensor
+from edgebuild.compiler.ir.rules import require
+from edgebuild.compiler.ir.types import Array, Quantization
+from edgebuild.compiler.ops.activations import Sigmoid, Tanh
+from edgebuild.compiler.ops.builder import Builder
+from edgebuild.compiler.ops.composite import Composite
+from edgebuild.compiler.ops.control import Stacked, place_of_round, repeat
+from edgebuild.compiler.ops.integers import centred, check_activations, rescaled
+
+_GATE_SCALE, _ACTIVATED_SCALE = 2.0**-12, 2.0**-15
+_INPUT, _FORGET, _CELL, _OUTPUT = range(4)
+_STATE_DOES_NOT_FIT = "its state does not fit its weights"
+
+
+@functools.cache
+def _sigmoid_table() -> Array:
+    """Returns it at steps of 1/24, raised so that the straight lines between err as much up as down."""
+    exact = 1 / (1 + np.exp(-np.arange(256) / 24))
+    table = np.round(2**16 * (exact + exact * (1 - exact) * (2 * exact - 1) / 24**2 / 16))
+    return np.append(table[:-1], [2**16 - 1] * 2).astype(np.uint16)
+
+
+def _short(value: Expr) -> Expr:
+    return value.clip(-(2**15), 2**15 - 1)
+
+
+def _interpolated(size: Expr, bits: int, limit: int) -> Expr:
+    table = Tensor.constant("", _sigmoid_table())
+    step = minimum(size >> bits, 255).to(INDEX)
+    low, high = (load(table, [step + at]).to("int32") for at in (0, 1))
+    return where(step < 255, (low << bits) + (size & (2**bits - 1)) * (high - low), limit)
+
+
+def _sigmoid16(x: Expr) -> Expr:
+    upper = _interpolated(abs(x * 3), 9, 0x7FFF << 10)
+    return where(x >= 0, upper + 2**9, 2**25 + 2**9 - 1 - upper) >> 10
+
+
+def _tanh16(x: Expr, scale: float) -> Expr:
+    shift = 12 + round(math.log2(scale))
+    tripled = x * (3 << shift) if shift >= 0 else (x * 3 + (1 << (-shift - 1))) >> -shift
+    upper = _interpolated(abs(tripled), 8, 0xFFFF << 8) - 2**23
+    return where(tripled >= 0, upper + 2**7, 2**7 - 1 - upper) >> 8
+
+
+def _product_of_scales(a: Tensor, b: Tensor) -> np.float32:
+    return np.float32(a.q.scale) * np.float32(b.q.scale)
+
+
+def _to_int8(steps: Expr, quantization: Quantization) -> Expr:
+    return (steps + quantization.zero_point).clip(-128, 127).to("int8")
+
+
+@dataclass(frozen=True, eq=False)
+class SequenceLstm(Composite):
+    """Its inputs are x, the hidden state, the cell, and then four each of weights for x, weights for the
+    hidden state, and biases. It gives the sequence, the hidden state and the cell.
+    """
+
+    is_time_major: bool = False
+    cell_limit: float = 0.0
+
+    def build(
+        self, builder: Builder, x: Tensor, hidden: Tensor, cell: Tensor, *parameters: Tensor
+    ) -> list[Tensor]:
+        steps, batch = x.shape[:2] if self.is_time_major else x.shape[1::-1]
+        units = parameters[0].shape[0]
+        require(hidden.shape == cell.shape == (batch, units), _STATE_DOES_NOT_FIT)
+        shapes = [(units, x.shape[2])] * 4 + [(units, units)] * 4 + [(units,)] * 4
+        require([tensor.shape for tensor in parameters] == shapes, "its weights do not fit")
+        if x.dtype == "int8":
+            check_activations([x, hidden, *parameters[:8]])
+            is_usual = cell.dtype == "int16" and cell.quantization and 2**-20 <= cell.q.scale <= 2**-4
+            require(is_usual, "its cell is not int16 with a small scale")
+        macs = hidden.size * (x.shape[2] + units)
+
+        def body(number: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+            step = _LstmStep(self, x, place_of_round(number, steps), states[0], states[1], parameters)
+            new_cell = builder.compute(cell.shape, step.new_cell, 3 * macs)
+            new_hidden = builder.compute(hidden.shape, functools.partial(step.new_hidden, new_cell), macs)
+            return [new_hidden, new_cell, new_hidden]
+
+        *finals, sequence = repeat(
+            builder, steps, [hidden, cell], body, [Stacked(0 if self.is_time_major else 1)]
+        )
+        return [sequence, *finals]
+
+
+@dataclass(frozen=True)
+class _LstmStep:
+    operator: SequenceLstm
+    x: Tensor
+    time: Expr
+    hidden: Tensor
+    cell: Tensor
+    parameters: Sequence[Tensor]
+
+    @property
+    def is_int8(self) -> bool:
+        return self.x.dtype == "int8"
+
+    def new_cell(self, index: Index) -> Expr:
+        forget, admit, new = (self._gate(gate, index) for gate in (_FORGET, _INPUT, _CELL))
+        old, limit = load(self.cell, index), self.operator.cell_limit
+        if not self.is_int8:
+            total = forget * old + admit * new
+            return total.clip(-limit, limit) if limit > 0 else total
+        scale = self.cell.q.scale
+        kept = _short(rescaled(forget * old.to("int32"), Multiplier.of(_ACTIVATED_SCALE)))
+        total = _short(kept + _short(rescaled(admit * new, Multiplier.of(_ACTIVATED_SCALE**2 / scale))))
+        steps = int(min(limit / scale, 2**15 - 1)) if limit > 0 else 2**15
+        return total.clip(-steps, steps).to("int16")
+
+    def new_hidden(self, cell: Tensor, index: Index) -> Expr:
+        gate = self._gate(_OUTPUT, index)
+        if not self.is_int8:
+            return gate * Tanh().apply(load(cell, index))
+        product = gate * _tanh16(load(cell, index).to("int32"), self.cell.q.scale)
+        return _to_int8(
+            rescaled(product, Multiplier.of(_ACTIVATED_SCALE**2 / self.hidden.q.scale)), self.hidden.q
+        )
+
+    def _gate(self, gate: int, index: Index) -> Expr:
+        row, unit = index
+        weights, recurrent, bias = self.parameters[gate::4]
+        place = (self.time, row) if self.operator.is_time_major else (row, self.time)
+        total = self._product(self.x, place, weights, unit, load(bias, [unit]))
+        total += self._product(self.hidden, (row,), recurrent, unit, 0)
+        if self.is_int8:
+            return _tanh16(_short(total), _GATE_SCALE) if gate == _CELL else _sigmoid16(_short(total))
+        return (Tanh() if gate == _CELL else Sigmoid()).apply(total)
+
+    def _product(self, vectors: Tensor, place: Index, weights: Tensor, unit: Expr, bias: Expr | int) -> Expr:
+        read: Callable[[Tensor, Index], Expr] = centred if self.is_int8 else load
+        total = reduce(
+            "sum", weights.shape[1:], lambda at: read(vectors, (*place, *at)) * read(weights, (unit, *at))
+        )
+        if not self.is_int8:
+            return total + bias
+        return _short(
+            rescaled(total + bias, Multiplier.of(float(_product_of_scales(vectors, weights)) / _GATE_SCALE))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Svdf(Composite):
+    """Filters features, and then each feature's history. It gives the result and the new history."""
+
+    rank: int
+    result: Quantization | None = None  # of an int8 result, whose range stands in for the clamp
+
+    def build(
+        self, builder: Builder, x: Tensor, state: Tensor, features: Tensor, times: Tensor, bias: Tensor
+    ) -> list[Tensor]:
+        (batch, depth), (filters, length) = x.shape, times.shape
+        fits = features.shape == (filters, depth) and self.rank > 0 and not filters % self.rank
+        require(fits, "its weights do not fit")
+        require(not bias.is_given or bias.shape == (filters // self.rank,), "its bias does not fit")
+        require(state.shape == (batch, filters * length), _STATE_DOES_NOT_FIT)
+        if self.result:
+            check_activations([x, features])
+            require(state.quantization and times.quantization and state.q.scale > 0, "its state has no scale")
+
+        def shifted(index: Index) -> Expr:
+            row, at = index
+            older = load(state, (row, minimum(at + 1, filters * length - 1)))
+            return where((at % length).equals(length - 1), load(newest, (row, at / length)), older)
+
+        feature = functools.partial(self._feature, x, features, state)
+        newest = builder.compute((batch, filters), feature, batch * features.size)
+        history = builder.compute(state.shape, shifted)
+        element = functools.partial(self._element, history, state, times, bias)
+        return [builder.compute((batch, filters // self.rank), element, batch * times.size), history]
+
+    def _feature(self, x: Tensor, features: Tensor, state: Tensor, index: Index) -> Expr:
+        def term(at: Index) -> Expr:
+            value = centred(x, (index[0], *at)) if self.result else load(x, (index[0], *at))
+            return value * load(features, (index[1], *at)).to(value.dtype)
+
+        total = reduce("sum", x.shape[1:], term)
+        if not self.result:
+            return total
+        multiplier = Multiplier.of(float(_product_of_scales(x, features) / np.float32(state.q.scale)))
+        steps = rescaled(total, multiplier).clip(state.element_type.lowest, state.element_type.highest)
+        return (steps + state.q.zero_point).to(state.dtype)
+
+    def _element(self, history: Tensor, state: Tensor, times: Tensor, bias: Tensor, index: Index) -> Expr:
+        wide, zero = ("int32", state.q.zero_point) if self.result else ("float32", 0)
+        length = times.shape[1]
+
+        def term(at: Index) -> Expr:
+            which = index[1] * self.rank + at[0]
+            past = load(history, (index[0], which * length + at[1])).to(wide) - zero
+            return past * load(times, (which, at[1])).to(wide)
+
+        total = reduce("sum", [self.rank, length], term) + (load(bias, index[1:]) if bias.is_given else 0)
+        if not self.result:
+            return limited(total, *self.clamp)
+        multiplier = Multiplier.of(float(_product_of_scales(state, times) / np.float32(self.result.scale)))
+        return _to_int8(rescaled(total, multiplier), self.result)

@@ -1,0 +1,77 @@
+"""The passes, in their order. Each is run on a graph and then on its regions, and verified."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from edgebuild.compiler.ir.graph import Graph, needed_nodes
+from edgebuild.compiler.ir.verifier import IllegalGraphError, Verifier
+from edgebuild.compiler.passes.decomposition import decompose
+from edgebuild.compiler.passes.fusion import fuse
+from edgebuild.compiler.passes.integers import to_integers
+from edgebuild.compiler.passes.layout import arrange
+from edgebuild.compiler.passes.lookups import merge_lookups
+from edgebuild.compiler.passes.target import Kernels
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    run: Callable[[Graph], Graph]
+    formats: tuple[str, ...] = ("onnx", "tflite")
+
+
+def prune(graph: Graph) -> Graph:
+    return replace(graph, nodes=needed_nodes(graph.nodes, graph.results))
+
+
+# These settle what the model computes, so every target and the reference start from their result.
+ON_LOAD = (
+    Pass("integers", to_integers, formats=("onnx",)),
+    Pass("prune", prune),
+)
+
+
+def to_kernels(kernels: Kernels) -> Sequence[Pass]:
+    """Lists the passes after which each node has a kernel."""
+    return (
+        Pass("decompose", partial(decompose, kernels=kernels)),
+        Pass("prune", prune),
+        Pass("lookups", merge_lookups),
+    )
+
+
+def for_target(kernels: Kernels) -> Sequence[Pass]:
+    """Lists the passes between a loaded model and its schedule."""
+    return (
+        *to_kernels(kernels),
+        Pass("layout", partial(arrange, kernels=kernels)),
+        Pass("prune", prune),
+        Pass("fuse", partial(fuse, kernels=kernels)),
+    )
+
+
+def run_passes(graph: Graph, passes: Sequence[Pass]) -> Graph:
+    result = graph
+    for _, stage in each_stage(graph, passes):
+        result = stage
+    return result
+
+
+def each_stage(graph: Graph, passes: Sequence[Pass]) -> Iterator[tuple[str, Graph]]:
+    """Yields the name of each pass with the graph that it leaves."""
+    verifier = Verifier()
+    for step in passes:
+        if graph.format not in step.formats:
+            continue
+        graph = _with_regions(graph, step.run)
+        try:
+            verifier.verify(graph)
+        except IllegalGraphError as error:
+            raise IllegalGraphError(f"after the pass {step.name!r}: {error}") from error
+        yield step.name, graph
+
+
+def _with_regions(graph: Graph, run: Callable[[Graph], Graph]) -> Graph:
+    graph = run(graph)
+    return replace(graph, nodes=[node.with_regions(partial(_with_regions, run=run)) for node in graph.nodes])
