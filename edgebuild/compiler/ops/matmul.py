@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgebuild.compiler.ir import rules
-from edgebuild.compiler.ir.expr import Expr, Index, load, load_as, reduce
+from edgebuild.compiler.ir.expr import Expr, Index, load, load_as, look_up, reduce
 from edgebuild.compiler.ir.fixedpoint import Multiplier
 from edgebuild.compiler.ir.graph import Node, Tensor
 from edgebuild.compiler.ir.operator import Trait
 from edgebuild.compiler.ir.rules import require
 from edgebuild.compiler.ir.types import Array, Shape
 from edgebuild.compiler.ops.base import FormulaOperator
-from edgebuild.compiler.ops.integers import centred, rescaled
+from edgebuild.compiler.ops.integers import TOO_FINE, centred, rescaled
 from edgebuild.compiler.ops.weighted import Weighted, centred_weight
 from edgebuild.units import format_shape
 
@@ -25,6 +25,7 @@ class Dense(Weighted):
 
     name = "dense"
     traits = Weighted.traits | Trait.READS_ROWS
+    integer_types = ("int8", "int16")  # the type of the bias is that of the sums
 
     rows: Shape
 
@@ -47,14 +48,15 @@ class Dense(Weighted):
 
         def term(at: Index) -> Expr:
             value = self._feature(x, index, *at).to("int32") - x.q.zero_point
-            return value * centred_weight(weights, (index[-1], *at))
+            return (value * centred_weight(weights, (index[-1], *at))).to(bias.dtype)
 
         total = reduce("sum", weights.shape[1:], term) + load(bias, index[-1:])
-        return rescaled(total, self.multiplier(node), index[-1])
+        rescale = _rescaled_from_64_bits if bias.dtype == "int64" else rescaled
+        return rescale(total, self.multiplier(node), index[-1])
 
     def multiplier(self, node: Node) -> Multiplier:
         x, weights, _ = node.inputs
-        if weights.q.scales.size > 1:
+        if weights.q.scales.size > 1 or x.dtype != "int8":
             return super().multiplier(node)
         product = (x.q.scales * weights.q.scales).astype(np.float64)  # formed in single precision
         return Multiplier.of(np.broadcast_to(product / node.output.q.scale, weights.shape[0]))
@@ -64,6 +66,14 @@ class Dense(Weighted):
 
     def _feature(self, x: Tensor, index: Index, at: Expr) -> Expr:
         return load_as(x, (*self.rows, x.size // max(math.prod(self.rows), 1)), (*index[:-1], at))
+
+
+def _rescaled_from_64_bits(total: Expr, multiplier: Multiplier, channel: Expr) -> Expr:
+    """Rescales with a mantissa of 16 bits, so that the product fits, and rounds once."""
+    require(multiplier.exponent.max() < 8, TOO_FINE)
+    mantissa = look_up(np.minimum((multiplier.mantissa + 2**15) >> 16, 2**15 - 1), [channel], "int16")
+    shift = look_up(15 - multiplier.exponent, [channel], "int8").to("int64")
+    return ((total * mantissa.to("int64") >> (shift - 1)) + 1) >> 1
 
 
 class MatMul(FormulaOperator):

@@ -52,10 +52,9 @@ class Weighted(FormulaOperator):
         x, weights, bias = node.inputs
         require(self.is_plain(node), "its weights or bias are computed at run time")
         require(x.dtype == node.output.dtype, "its output has another type than its input")
-        wide = x.element_type.accumulator
-        require(
-            (weights.dtype, bias.dtype) == ("int8", wide), f"its weights must be int8 and its bias {wide}"
-        )
+        sums = sorted({"int32", x.element_type.accumulator})
+        has_types = weights.dtype == "int8" and bias.dtype in sums
+        require(has_types, f"its weights must be int8 and its bias {' or '.join(sums)}")
         integers.check_scales(weights, (1, weights.shape[0]))
         require(self.multiplier(node).exponent.max() <= 30, integers.TOO_FINE)
 

@@ -90,10 +90,27 @@ def _dense_layer(operator: Operator, x: Tensor, weights: Tensor, bias: Tensor, c
     return operator.add_layer(Dense(rows, clamp=clamp), x, weights, bias)
 
 
-@converts("FULLY_CONNECTED", *_LAYER, _PLAIN_WEIGHTS, constants=(1, 2))
+_DENSE_TYPES = Rule(
+    "it must be float32, int8, or int16 with zero points of 0",
+    "quantise to int8",
+    lambda op: (
+        FLOAT_OR_INT8.holds(op)
+        or (op.output.dtype == "int16" and op.input().q.zero_point == op.output.q.zero_point == 0)
+    ),
+)
+
+
+@converts("FULLY_CONNECTED", _DENSE_TYPES, _SYMMETRIC, PLAIN_ACTIVATION, _PLAIN_WEIGHTS, constants=(1, 2))
 def _dense(operator: Operator) -> Tensor:
     x = operator.input()
-    return _dense_layer(operator, x, *_parameters(operator, x, 0), operator.clamp)
+    weights, bias = _parameters(operator, x, 0)
+    if (
+        not operator.has(2)
+        and x.dtype == "int16"
+        and operator.get("QuantizedBiasType") == schema.TensorType.INT32
+    ):
+        bias = operator.made(bias.value, "int32")
+    return _dense_layer(operator, x, weights, bias, operator.clamp)
 
 
 @converts("BATCH_MATMUL", FLOAT_OR_INT8)
