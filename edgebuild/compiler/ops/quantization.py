@@ -17,6 +17,7 @@ from edgebuild.compiler.ops.base import Elementwise, FormulaOperator
 from edgebuild.compiler.ops.integers import EVERY_BYTE, centred, check_activations, output_range
 
 BYTES = ("int8", "uint8")
+_CONVERTIBLE = (*BYTES, "int16")
 
 
 class Quantize(Elementwise):
@@ -24,7 +25,7 @@ class Quantize(Elementwise):
 
     name = "quantize"
     traits = Trait.ELEMENTWISE | Trait.QUANTIZES | Trait.CLAMPS_INTEGERS
-    integer_types = BYTES
+    integer_types = _CONVERTIBLE
 
     def activations(self, node: Node) -> Sequence[Tensor]:
         return node.outputs
@@ -40,7 +41,7 @@ class Dequantize(Elementwise):
     traits = Trait.ELEMENTWISE | Trait.DEQUANTIZES
 
     def element(self, index: Index, *inputs: Tensor) -> Expr:
-        check_activations(inputs, BYTES)
+        check_activations(inputs, _CONVERTIBLE)
         return centred(inputs[0], index).to("float32") * inputs[0].q.scale
 
     def is_quantized(self, node: Node) -> bool:

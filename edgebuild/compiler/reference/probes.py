@@ -34,12 +34,12 @@ def seeded_inputs(graph: Graph, count: int, seed: int) -> list[Array]:
 
 
 def _whole_range(graph: Graph, tensor: Tensor) -> tuple[int, int]:
-    """Returns all that a byte holds. A wider integer is likely an index, and stays within what it indexes."""
+    """Returns all that a byte or a quantised type holds. Any other integer is likely an index."""
     if tensor.dtype != "bool" and any(
         node.has(Trait.DIVIDES) for node in _readers(graph.nodes, {tensor}, Trait.NONE)
     ):
         return 1, 100  # no runtime divides by zero
-    if tensor.dtype in ("int8", "uint8"):
+    if tensor.dtype in ("int8", "uint8") or tensor.quantization:
         return int(tensor.element_type.lowest), int(tensor.element_type.highest) + 1
     bounds = (node.operator.index_bound(node) for node in _readers(graph.nodes, {tensor}, Trait.KEEPS_VALUES))
     return 0, next(filter(None, bounds), 2)

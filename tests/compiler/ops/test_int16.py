@@ -5,8 +5,6 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from edgebuild.compiler.ir.interpreter import run_graph
-from edgebuild.compiler.reference.runtimes import reference_runtime
-from edgebuild.compiler.reference.samples import Samples
 from edgebuild.errors import InputError
 from tests.support.random_tflite import RandomModel
 from tests.support.toolchain import Subject
@@ -26,15 +24,10 @@ def dense(m, x):
 
 
 def two_layers(folder, seed):
-    """Returns the model with inputs over the whole range of int16, its ends among them."""
     m = RandomModel(seed, "int16")
     x = m.input(m.pick((1, 7), (3, 64), (2, 3, 250)), scale=2 ** m.random.uniform(-14, -9), zero_point=0)
-    subject = Subject(folder, m.serialize(dense(m, dense(m, x))))
-    inputs = m.random.integers(-(2**15), 2**15, (8, *x.shape)).astype(np.int16)
-    inputs[0], inputs[1] = -(2**15), 2**15 - 1
-    subject.samples = Samples.compute(
-        subject.graph, reference_runtime(str(subject.path), subject.graph), [inputs]
-    )
+    subject = Subject(folder, m.serialize(dense(m, dense(m, x))), count=8)
+    assert np.ptp(subject.samples.inputs[0].astype(int)) > 2**15
     assert subject.samples.reference == "TFLite Micro"
     return subject
 
@@ -50,6 +43,18 @@ def test_the_arithmetic(tmp_path):
 def test_generated_code(tmp_path, seed):
     subject = two_layers(tmp_path, seed)
     subject.on_board(BOARDS[seed // 2], exact=True) if seed % 2 else subject.sanitized(exact=True)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_between_float_inputs_and_outputs(tmp_path, seed):
+    m = RandomModel(seed, "int16")
+    x = m.apply("QUANTIZE", [m.input((4, 30), dtype="float32")], m.value((4, 30), 0.0003, 0))
+    y = dense(m, x)
+    subject = Subject(
+        tmp_path, m.serialize(m.apply("DEQUANTIZE", [y], m.value(y.shape, dtype="float32"))), count=20
+    )
+    subject.sanitized(exact=True)
+    subject.compiled(exact=True)
 
 
 def test_a_zero_point_is_refused(tmp_path):

@@ -28,6 +28,10 @@ def _is_like_micro(group: Group, target: Target) -> bool:
     return len(group.nodes) == 1 and group.anchor.operator.rounding is Rounding.MICRO
 
 
+def _gives_bytes(group: Group, target: Target) -> bool:
+    return len(group.nodes) == 1 and group.output.element_type.bits == 8
+
+
 def _per_element(instructions: float) -> Callable[[Group, Target], float]:
     return lambda group, _: instructions * group.output.size
 
@@ -125,7 +129,7 @@ def _softmax(group: Group, target: Target) -> Kernel:
     return Kernel([Argument(node.inputs[0], IN_PLACE), Argument(table)], source=source, ranges=ranges)
 
 
-@implements(Quantize, cost=_per_element(20))
+@implements(Quantize, accepts=_gives_bytes, cost=_per_element(20))
 @implements(Dequantize, cost=_per_element(8))
 @implements(Lookup, cost=_per_element(6))
 def _convert(group: Group, target: Target) -> Kernel:
