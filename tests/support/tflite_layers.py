@@ -261,7 +261,7 @@ BOTH = {
 FLOAT_ONLY = {
     "sum": _reduction("SUM"),
     **{kind.lower(): _of_positives(kind) for kind in ("LOG", "SQRT", "RSQRT")},
-    **{kind.lower(): _plain(kind, 2) for kind in ("MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE")},
+    **{kind.lower(): _plain(kind, 2) for kind in ("FLOOR_DIV", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE")},
     **{
         kind.lower(): _plain(kind)
         for kind in ("ABS", "CEIL", "COS", "ELU", "FLOOR", "GELU", "L2_NORMALIZATION", "NEG", "SIN", "SQUARE")

@@ -113,6 +113,12 @@ class Mod(Elementwise):
         return where(rest.equals(0), zero, where((rest < 0) ^ (b < 0), rest + b, rest))
 
 
+class FloorDiv(Elementwise):
+    def apply(self, a: Expr, b: Expr) -> Expr:
+        # In single precision, a quotient just below a whole number would be rounded up to it.
+        return call("floor", a.to("float64") / b.to("float64")).to(a.dtype)
+
+
 class Pow(Elementwise):
     def apply(self, base: Expr, exponent: Expr) -> Expr:
         if exponent.op == "constant" and exponent.value in (1, 2, 3):

@@ -30,6 +30,7 @@ _IN_FLOAT: dict[str, Elementwise] = {
     },
     "ABS": arithmetic.Abs(),
     "ELU": activations.Elu(),
+    "FLOOR_DIV": arithmetic.FloorDiv(),
     "NEG": arithmetic.Neg(),
     "RELU_N1_TO_1": activations.Clamp(clamp=CLAMPS["RELU_N1_TO_1"]),
     "RSQRT": arithmetic.ReciprocalRoot(),
