@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jsonschema
 import onnx
+import onnx.parser
 import pytest
 import yaml
 
@@ -34,6 +35,25 @@ def test_the_tutorial(project, tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         printed.append(done.stdout)
     assert "accuracy 98.9% to" in printed[1] and "the layers that grew most" in printed[3]
+
+
+def test_the_model_goes_through_the_passes_as_shown(tmp_path):
+    (text,) = blocks("architecture.md", "onnx")
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    command = [sys.executable, "-m", "edgebuild.compiler", tmp_path / "model.onnx"]
+    stages = subprocess.check_output(command, text=True).split("\n\n")
+    shown = blocks("architecture.md", "text")
+    assert len(shown) > 4
+    for block in shown:
+        title, lines = block.strip().split("\n", 1)
+        assert any(stage.startswith(title) and lines in stage for stage in stages), block
+
+
+def test_the_examples_of_what_to_add_are_real_code():
+    source = " ".join(" ".join(file.read_text() for file in REPOSITORY.glob("edgebuild/**/*.py")).split())
+    examples = blocks("architecture.md", "python")
+    assert len(examples) > 3
+    assert [text for text in examples if " ".join(text.split()) not in source] == []
 
 
 def test_a_new_case_takes_its_weights_along_and_overwrites_nothing(project, tmp_path):
