@@ -16,8 +16,15 @@ class Selector:
     """Answers the questions of the passes for one target, and builds its kernels."""
 
     target: Target = field(default_factory=Target)
+    _chosen: dict[tuple[Node, ...], Implementation | None] = field(default_factory=dict, init=False)
 
     def choose(self, group: Group) -> Implementation | None:
+        nodes = tuple(group.nodes)
+        if nodes not in self._chosen:
+            self._chosen[nodes] = self._cheapest(group)
+        return self._chosen[nodes]
+
+    def _cheapest(self, group: Group) -> Implementation | None:
         for is_fallback in (False, True):
             candidates = (choice for choice in IMPLEMENTATIONS if choice.is_fallback == is_fallback)
             if matching := [choice for choice in candidates if choice.matches(group, self.target)]:

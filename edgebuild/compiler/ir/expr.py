@@ -18,6 +18,7 @@ from edgebuild.compiler.ir.types import Shape
 
 INDEX = "index"  # the type of counters and offsets: 32 bits that never overflow
 
+_NO_COUNTERS: "frozenset[Expr]" = frozenset()
 _ON_INDICES: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -35,9 +36,14 @@ class Expr:
 
     def __init__(self, op: str, dtype: str, args: Sequence["Expr"] = (), value: Any = None) -> None:
         self.op, self.dtype, self.args, self.value = op, dtype, tuple(args), value
-        self.depth: int = 1 + max((arg.depth for arg in args), default=0)
-        found = frozenset([self] if op == "counter" else ()).union(*(arg.counters for arg in args))
-        self.counters: frozenset[Expr] = found - {value} if op.startswith("reduce_") else found
+        self.depth: int = 1
+        self.counters: frozenset[Expr] = frozenset([self]) if op == "counter" else _NO_COUNTERS
+        for arg in args:
+            self.depth = max(self.depth, arg.depth + 1)
+            if not arg.counters <= self.counters:
+                self.counters = self.counters | arg.counters
+        if value is not None and op.startswith("reduce_"):
+            self.counters -= {value}
 
     @property
     def is_float(self) -> bool:
@@ -142,6 +148,8 @@ def numpy_type(dtype: str) -> np.dtype[Any]:
 
 
 def constant(value: Any, dtype: str) -> Expr:
+    if dtype == INDEX and type(value) is int and abs(value) < 2**31:  # most are such, and numpy is slow
+        return Expr("constant", dtype, value=value)
     with np.errstate(all="ignore"):
         return Expr("constant", dtype, value=np.asarray(value).astype(numpy_type(dtype)).item())
 

@@ -1,7 +1,7 @@
 """Registers the float kernels. TVM is imported only to build one, since that takes seconds."""
 
-import functools
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from edgebuild.compiler.codegen.kernel import Kernel
@@ -55,16 +55,11 @@ def _is_same_value(a: Expr, b: Expr) -> bool:
 
 def _most_copies(body: Expr) -> int:
     """Counts how often the value that is used most would be written out."""
-
-    @functools.cache
-    def uses(part: Expr) -> dict[Expr, int]:
-        counts = {part: 1} if part.op in ("named", "load") else {}
-        for argument in part.args if part.dtype != INDEX else ():
-            for value, count in uses(argument).items():
-                counts[value] = counts.get(value, 0) + count
-        return counts
-
-    return max(uses(body).values(), default=0)
+    copies = Counter({body: 1})
+    for part in sorted(parts(body), key=lambda part: -part.depth):  # each after all that use it
+        for argument in part.args:
+            copies[argument] += copies[part]
+    return max((count for part, count in copies.items() if part.op in ("named", "load")), default=0)
 
 
 def _are_float(nodes: Sequence[Node]) -> bool:

@@ -136,6 +136,7 @@ def _emit(module: Any, target: Any) -> Any:
     return tvm.get_global_func(f"target.build.{target.kind.name}")(module, target)
 
 
+@functools.lru_cache(maxsize=256)  # equal layers are given the same lowered function
 def to_c(function: Any, inputs: int, has_range: bool = False) -> str:
     """Returns the function as C, named SELF; its first `inputs` parameters are only read."""
     literals: list[float] = []
