@@ -19,9 +19,25 @@ class Digests:
         self._state = state
         self._known = state.rows("digests") if state else {}
         self._unsaved: dict[str, str] = {}
+        self._answers: dict[str, str | None] | None = None
+
+    def reuse_answers(self) -> None:
+        """Looks at each file only once from now on. The caller stops this before it changes any file."""
+        self._answers = {}
+
+    def stop_reusing_answers(self) -> None:
+        self._answers = None
 
     def of(self, path: str) -> str | None:
         """Returns a digest, or None if `path` cannot be read. With a final slash: of a folder's names."""
+        answers = self._answers
+        if answers is None:
+            return self._look_at(path)
+        if path not in answers:
+            answers[path] = self._look_at(path)
+        return answers[path]
+
+    def _look_at(self, path: str) -> str | None:
         try:
             status = os.stat(path)
         except OSError:

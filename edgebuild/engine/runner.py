@@ -51,6 +51,7 @@ class StepRunner(Runner):
         outputs.sweep_staging()
         steps = self._build.plan.steps.values()
         self._build.outputs.restore_all(step for step in steps if not (step.device or step.stage.optional))
+        self._build.digests.reuse_answers()  # for as long as every task is up to date
         try:
             self._dispatch(task_dispatcher)
             if self._execution:
@@ -59,6 +60,7 @@ class StepRunner(Runner):
             self._results.complete = False
             raise
         finally:
+            self._build.digests.stop_reusing_answers()
             if self._execution:
                 self._results.warnings += self._execution.close()
             for name, (_, work) in self._running.items():
@@ -90,7 +92,11 @@ class StepRunner(Runner):
             if node == "hold on":
                 if not ended:
                     break
-            elif not (self.select_task(node, dispatcher.tasks) and self._start(node)):
+                continue
+            must_run = self.select_task(node, dispatcher.tasks)
+            if node.run_status != "up-to-date":
+                self._build.digests.stop_reusing_answers()
+            if not (must_run and self._start(node)):
                 ended.append(node)
         return True
 
@@ -157,6 +163,8 @@ class StepRunner(Runner):
         if step.device or step.stage.optional:
             obstacle = self._request.holds_back(step)
             was_parked = self._build.outputs.restore(step)
+        if was_parked:
+            self._build.digests.stop_reusing_answers()
         if node.bad_deps and not step.stage.tolerant and not obstacle:
             self._handle_task_error(node, UnmetDependency(node.bad_deps[0].task.name))
             return False
