@@ -13,5 +13,5 @@ sys.meta_path.append(MovedModules())
 
 
 def load(folder: "str | os.PathLike[str]") -> Any:
-    """The model that `compile:CASE@host` left in `folder`, as a function of numpy arrays."""
+    """Loads the model that `compile:CASE@host` left in `folder`, as a function of numpy arrays."""
     return importlib.import_module("edgebuild.platforms.library").load(folder)  # numpy only when it is needed

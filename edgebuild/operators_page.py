@@ -44,9 +44,9 @@ def _table(converters: Mapping[str, Converter], input_name: Callable[[str, int],
     for name, converter in sorted(converters.items()):
         count = defs.get_schema(name).max_input if defs.has(name) else 2**31
         constants = [input_name(name, at) for at in converter.constants if at < count]
-        rules = [f"{', '.join(constants)} must be constant"] * bool(constants) + [
-            each.text for each in converter.rules
-        ]
+        rules = [rule.text for rule in converter.rules]
+        if constants:
+            rules.insert(0, f"{', '.join(constants)} must be constant")
         by_rules.setdefault("; ".join(rules), []).append(name)
     yield from ("| Operators | Rules |", "|---|---|")
     yield from (

@@ -82,7 +82,7 @@ class Build:
         yield from self._tasks([*self.plan.broken, *self.plan.steps], optional=False)
 
     def optional_tasks(self, wanted: bool) -> Iterator[Task]:
-        """Unless they are `wanted`, only those that have run, which keeps an idle run quick."""
+        """Yields the optional tasks: unless they are `wanted` only those that have run, to be quick."""
         stages = tuple(f"{stage.name}:" for stage in STAGES if stage.optional)
         earlier = {name for name in self.outputs.owners() if name.startswith(stages)} - self.plan.steps.keys()
         steps = self.plan.optional_steps() if wanted or earlier else ()

@@ -10,7 +10,7 @@ import onnx.version_converter
 import onnxruntime
 from onnx import numpy_helper
 
-from edgebuild.compiler.frontends.onnx import rewrites as onnx_rewrites
+from edgebuild.compiler.frontends.onnx import rewrites
 from edgebuild.compiler.ir.graph import Graph
 from edgebuild.compiler.reference import onnx_session
 from edgebuild.errors import InputError, first_line, suggest
@@ -25,7 +25,7 @@ _BIAS = 2
 def load(path: str, graph: Graph) -> onnx.ModelProto:
     """Loads a model with its weights inside, its inputs' shapes fixed, and a name for each node."""
     model = onnx.load(path, format="protobuf")
-    onnx_rewrites.widen_halves(model)
+    rewrites.widen_halves(model)
     shapes = {tensor.name: tensor.shape for tensor in graph.inputs}
     weights = {tensor.name for tensor in model.graph.initializer}
     for at in reversed(range(len(model.graph.input))):
@@ -66,7 +66,7 @@ def simplified(path: str, model: onnx.ModelProto) -> onnx.ModelProto:
                 f"an opset from {LEAST_OPSET} to 22"
             ) from None
         result = onnx.load(chosen.optimized_model_filepath)
-    used = {"", *(node.domain for graph in onnx_rewrites.graphs(result.graph) for node in graph.node)}
+    used = {"", *(node.domain for graph in rewrites.graphs(result.graph) for node in graph.node)}
     imports = sorted((opset.domain, opset.version) for opset in result.opset_import if opset.domain in used)
     del result.opset_import[:]
     result.opset_import.extend(onnx.helper.make_opsetid(domain, version) for domain, version in imports)
@@ -84,7 +84,7 @@ def _plain_products(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         if node.op_type == "Gemm" and node.input[_WEIGHTS] in stored:
             _fold_factors(graph, node, stored)
-    read = {name for inner in onnx_rewrites.graphs(graph) for node in inner.node for name in node.input}
+    read = {name for inner in rewrites.graphs(graph) for node in inner.node for name in node.input}
     read.update(output.name for output in graph.output)
     for at in reversed(range(len(graph.initializer))):
         if graph.initializer[at].name not in read:

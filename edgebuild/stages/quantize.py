@@ -24,7 +24,7 @@ from edgebuild.step import Job
 
 def run(job: Job) -> None:
     given, source, graph = job.settings, job.inputs["model"], read_model(job)
-    options = Options(**{each.name: given[each.name] for each in fields(Options) if each.name in given})
+    options = Options(**{field.name: given[field.name] for field in fields(Options) if field.name in given})
     target, is_done = job.out / f"{given['name']}.{graph.format}", quantizer.is_quantized(graph)
     figures = _pass_through(job, graph, target) if is_done else _quantize(job, graph, options, target)
     result = load_model(target)
@@ -93,5 +93,5 @@ def _write_configs(job: Job, graph: Graph, options: Options, is_done: bool) -> N
     )
     given = read_configs(path) if path else Configs(ModelConfig(name, ""))
     configs = effective.effective_configs(given, graph, model, options, job.settings.get("samples"))
-    job.warnings += (f"{path}: {each}" for each in effective.contradictions(given.model, configs.model))
+    job.warnings += (f"{path}: {problem}" for problem in effective.contradictions(given.model, configs.model))
     write_configs(job.out / f"{name}.yaml", configs)

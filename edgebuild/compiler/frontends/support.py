@@ -21,7 +21,7 @@ class Converter:
     rules: tuple[Rule, ...]
 
     def objections(self, operator: Any) -> list[str]:
-        """A rule that looks at an input which could not be converted is given the benefit of the doubt."""
+        """Lists the broken rules. One that looks at an input which could not be converted is passed over."""
         given = (operator.input(at) for at in self.constants if operator.has(at))
         found = [
             f"its input {tensor.name!r} must be a constant; export the model with a fixed value for it"
@@ -30,7 +30,8 @@ class Converter:
         ]
         for rule in self.rules:
             try:
-                found += [] if rule.holds(operator) else [f"{rule.text}; {rule.way_out}"]
+                if not rule.holds(operator):
+                    found.append(f"{rule.text}; {rule.way_out}")
             except (ValueError, IndexError, TypeError, AttributeError):
                 continue
         return found

@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from edgebuild.compiler.frontends.onnx import rewrites as onnx_rewrites
+from edgebuild.compiler.frontends.onnx import rewrites
 from edgebuild.compiler.ir.types import Array
 
 Run = Callable[[Mapping[str, Array]], list[Array]]
@@ -28,7 +28,7 @@ def options() -> Any:
 def _prepared(source: str | onnx.ModelProto, outputs: Sequence[str]) -> onnx.ModelProto:
     model = onnx.ModelProto()
     model.CopyFrom(onnx.load(source, format="protobuf") if isinstance(source, str) else source)
-    onnx_rewrites.widen_halves(model)
+    rewrites.widen_halves(model)
     if outputs:
         del model.graph.output[:]
         model.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
@@ -36,24 +36,24 @@ def _prepared(source: str | onnx.ModelProto, outputs: Sequence[str]) -> onnx.Mod
 
 
 def open_model(source: str | onnx.ModelProto, outputs: Sequence[str] = ()) -> Run:
-    """`outputs` names values to return in place of the model's outputs."""
+    """Opens a model. `outputs` names values to return in place of the model's outputs."""
     model = _prepared(source, outputs)
     if (
-        any(node.op_type in onnx_rewrites.QUANTIZED_OPERATORS for node in model.graph.node)
+        any(node.op_type in rewrites.QUANTIZED_OPERATORS for node in model.graph.node)
         and _products_saturate()
     ):
         model = expanded(model)
     session = first_accepted(model, options())[1]
     empty = {
-        each.name: np.zeros(each.shape, each.type.removeprefix("tensor(")[:-1].replace("float", "float32"))
-        for each in session.get_inputs()
-        if 0 in each.shape
+        info.name: np.zeros(info.shape, info.type.removeprefix("tensor(")[:-1].replace("float", "float32"))
+        for info in session.get_inputs()
+        if 0 in info.shape
     }
     return lambda feeds: session.run(None, {**empty, **feeds})
 
 
 def open_in_python(path: str, outputs: Sequence[str] = ()) -> Run:
-    """On the onnx package's own evaluator."""
+    """Opens a model in the onnx package's own evaluator."""
     from onnx.reference import ReferenceEvaluator
 
     evaluator = ReferenceEvaluator(_prepared(path, outputs))
@@ -66,7 +66,7 @@ def open_in_python(path: str, outputs: Sequence[str] = ()) -> Run:
 
 
 def first_accepted(model: onnx.ModelProto, chosen: Any) -> tuple[onnx.ModelProto, Any]:
-    """The model in a version that ONNX Runtime takes, and its session."""
+    """Returns the model in a version that ONNX Runtime takes, and its session."""
     errors, refusals = onnxruntime.capi.onnxruntime_pybind11_state, []
     for version in _ever_older(model):
         try:
@@ -79,7 +79,7 @@ def first_accepted(model: onnx.ModelProto, chosen: Any) -> tuple[onnx.ModelProto
 
 
 def _ever_older(model: onnx.ModelProto) -> Iterator[onnx.ModelProto]:
-    """The model, and then its conversions to the last few opsets before its own.
+    """Yields the model, and then its conversions to the last few opsets before its own.
 
     The onnx package stamps new models with versions that ONNX Runtime admits only months later.
     """
@@ -99,14 +99,12 @@ def _ever_older(model: onnx.ModelProto) -> Iterator[onnx.ModelProto]:
 
 
 def expanded(model: onnx.ModelProto) -> onnx.ModelProto:
-    """With each quantised operator written out in float ones."""
+    """Writes each quantised operator out in float ones."""
     nodes = [
-        each
+        part
         for node in model.graph.node
-        for each in (
-            onnx_rewrites.expand_quantized(node)
-            if node.op_type in onnx_rewrites.QUANTIZED_OPERATORS
-            else [node]
+        for part in (
+            rewrites.expand_quantized(node) if node.op_type in rewrites.QUANTIZED_OPERATORS else [node]
         )
     ]
     copies = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
@@ -117,7 +115,7 @@ def expanded(model: onnx.ModelProto) -> onnx.ModelProto:
 
 @functools.cache
 def _products_saturate() -> bool:
-    """On x86 without VNNI, ONNX Runtime adds pairs of int8 products in 16 bits, and is then no reference."""
+    """Says whether ONNX Runtime adds pairs of int8 products in 16 bits, as on x86 without VNNI."""
     weights = numpy_helper.from_array(np.full((64, 16), 127, np.int8), "w")
     x, y = (
         helper.make_tensor_value_info("x", onnx.TensorProto.UINT8, [4, 64]),

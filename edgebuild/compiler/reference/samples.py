@@ -104,13 +104,13 @@ class Samples:
         }
 
     def accuracy(self, scores: Array) -> float | None:
-        """Top-1 of the first output. Of equal scores, the first class wins."""
+        """Returns top-1 of the first output. Of equal scores, the first class wins."""
         if self.labels is None:
             return None
         return float(np.mean(scores.reshape(len(self.labels), -1).argmax(1) == self.labels))
 
     def confusion(self, scores: Array) -> list[list[int]] | None:
-        """The true class, the answer and how often, for each pair that occurs."""
+        """Lists the true class, the answer and how often, for each pair that occurs."""
         if self.labels is None:
             return None
         answers = scores.reshape(len(self.labels), -1).argmax(1)
@@ -131,7 +131,7 @@ def allowed_error(expected: Array, is_exact: bool, tolerance: float) -> float:
 
 
 def absolute_errors(expected: Array, actual: Array) -> Array:
-    """NaN agrees only with NaN, and an infinity only with itself."""
+    """Returns the distances. NaN agrees only with NaN, and an infinity only with itself."""
     with np.errstate(invalid="ignore"):
         errors = np.abs(np.atleast_1d(expected).astype(np.float64) - actual)
         # A float64 cannot tell the largest integers apart.

@@ -18,14 +18,14 @@ def location_of(tensor: onnx.TensorProto) -> str:
 
 
 def weight_files(path: str, model: onnx.ModelProto) -> list[str]:
-    """Those that the model names, whether or not they exist."""
+    """Lists the files that the model names, whether or not they exist."""
     names = set(map(location_of, external_tensors(model)))
     usable = (name for name in names if isinstance(name, str) and name and "\0" not in name)
     return sorted(os.path.join(os.path.dirname(path), name) for name in usable)
 
 
 def named_by(path: str) -> list[str]:
-    """For a model that someone else reads, and complains of if it is none."""
+    """Lists the weight files of a model. If it is no model, whoever reads it will complain."""
     try:
         return weight_files(path, onnx.load(path, format="protobuf", load_external_data=False))
     except DecodeError:

@@ -30,7 +30,7 @@ _BY_WAY_OF_FLOAT = ("MaxPool", "Transpose")
 
 
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
 
 
 @dataclass
@@ -46,17 +46,21 @@ class Scope:
 
     def operator(self, proto: onnx.NodeProto, name: str) -> Operator:
         """Returns a node as its converter sees it. An input that is not known is None, like one left out."""
-        if any(each.ref_attr_name for each in proto.attribute):
+        if any(attribute.ref_attr_name for attribute in proto.attribute):
             proto = self._resolved(proto)
         inputs = [self.values.get(source) for source in proto.input]
         return Operator(proto, name, self.opsets.get("", NEWEST_OPSET), inputs, self._run_graph)
 
     def _resolved(self, proto: onnx.NodeProto) -> onnx.NodeProto:
         copy = helper.make_node(proto.op_type, proto.input, proto.output, domain=proto.domain)
-        for each in proto.attribute:
-            if source := self.attributes.get(each.ref_attr_name) if each.ref_attr_name else each:
+        for attribute in proto.attribute:
+            if (
+                source := self.attributes.get(attribute.ref_attr_name)
+                if attribute.ref_attr_name
+                else attribute
+            ):
                 copy.attribute.append(source)
-                copy.attribute[-1].name = each.name
+                copy.attribute[-1].name = attribute.name
         return copy
 
     def objections(self, operator: Operator) -> list[str]:
@@ -128,19 +132,21 @@ class Scope:
         elif schema and _key(proto) not in self.functions:
             function = _definition(schema, operator, self.opsets[_domain(proto)])
             defaults = {
-                name: each.default_value
-                for name, each in schema.attributes.items()
-                if each.default_value.name
+                name: attribute.default_value
+                for name, attribute in schema.attributes.items()
+                if attribute.default_value.name
             }
         else:
             function = self.functions[_key(proto)]
         inner = replace(
             self,
-            values={name: each for name, each in zip(function.input, operator.inputs, strict=False) if each},
+            values={
+                name: tensor for name, tensor in zip(function.input, operator.inputs, strict=False) if tensor
+            },
             opsets={**self.opsets, **opsets_of(function.opset_import)},
             attributes={
                 **defaults,
-                **{each.name: each for each in (*function.attribute_proto, *proto.attribute)},
+                **{attribute.name: attribute for attribute in (*function.attribute_proto, *proto.attribute)},
             },
         )
         absent = set(function.input) - inner.values.keys()
@@ -152,10 +158,10 @@ class Scope:
         self, operator: Operator, graph: onnx.GraphProto, inputs: Sequence[Tensor]
     ) -> list[Tensor]:
         own = {tensor.name: stored_tensor(tensor.name, tensor) for tensor in graph.initializer}
-        own.update(zip((each.name for each in graph.input), inputs, strict=False))
+        own.update(zip((info.name for info in graph.input), inputs, strict=False))
         inner = replace(self, values=ChainMap(own, self.values))
         inner.run(operator, graph.node)
-        return [inner.values[each.name] for each in graph.output]
+        return [inner.values[info.name] for info in graph.output]
 
     def run(self, caller: Operator, nodes: Iterable[onnx.NodeProto]) -> None:
         self.depth += 1
@@ -166,7 +172,7 @@ class Scope:
                 self.convert(operator)
             except UnsupportedError as problem:
                 raise UnsupportedError(
-                    *(f"{proto.op_type} inside it: {each}" for each in problem.args)
+                    *(f"{proto.op_type} inside it: {reason}" for reason in problem.args)
                 ) from None
             caller.nodes += operator.nodes
 
@@ -191,10 +197,10 @@ def _definition(schema: Any, operator: Operator, opset: int) -> onnx.FunctionPro
     """Returns the body that ONNX itself gives for an operator."""
     is_fixed = schema.has_function
     versions = getattr(schema, f"{'' if is_fixed else 'context_dependent_'}function_opset_versions")
-    version = max((each for each in versions if each <= opset), default=min(versions))
+    version = max((known for known in versions if known <= opset), default=min(versions))
     if is_fixed:
         return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
-    types = [type_proto(each).SerializeToString() if each else b"" for each in operator.inputs]
+    types = [type_proto(tensor).SerializeToString() if tensor else b"" for tensor in operator.inputs]
     build = schema.get_context_dependent_function_with_opset_version
     function = onnx.FunctionProto.FromString(build(version, operator.proto.SerializeToString(), types))
     require(function.node, "ONNX does not define it for these inputs")
@@ -209,7 +215,12 @@ def type_proto(tensor: Tensor) -> onnx.TypeProto:
 
 def sources(node: onnx.NodeProto) -> set[str]:
     """Returns its inputs, and all that the graphs inside it read."""
-    inner = (graph for each in node.attribute if each.HasField("g") for graph in rewrites.graphs(each.g))
+    inner = (
+        graph
+        for attribute in node.attribute
+        if attribute.HasField("g")
+        for graph in rewrites.graphs(attribute.g)
+    )
     read = (
         name
         for graph in inner

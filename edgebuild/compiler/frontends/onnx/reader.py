@@ -64,9 +64,11 @@ def read_onnx(
             raise rules.refusal(path, [rules.wrong_type(info.name, _dtype(info))])
 
     # An input with no elements has only one value.
-    inputs = [each if each.size else replace(each, data=np.zeros(each.shape, each.dtype)) for each in inputs]
+    inputs = [x if x.size else replace(x, data=np.zeros(x.shape, x.dtype)) for x in inputs]
     values.update((tensor.name, tensor) for tensor in inputs)
-    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    functions = {
+        (function.domain, function.name, function.overload): function for function in model.functions
+    }
     nodes = _convert(path, model, Scope(values, opsets, functions))
     outputs = [_named(values[info.name], info.name, nodes) for info in model.graph.output]
     symbols = {dim.dim_param for info in declared for dim in info.type.tensor_type.shape.dim} - {""}
@@ -102,9 +104,7 @@ def _names(graph: onnx.GraphProto) -> Iterator[object]:
 def load_external_weights(path: str, model: onnx.ModelProto) -> list[str]:
     folder, tensors = os.path.dirname(path), external.external_tensors(model)
     files = external.weight_files(path, model)
-    size = sum(
-        np.prod(each.dims, dtype=float) * np.dtype(type_name(each.data_type)).itemsize for each in tensors
-    )
+    size = sum(np.prod(x.dims, dtype=float) * np.dtype(type_name(x.data_type)).itemsize for x in tensors)
     require(size <= rules.MAX_FILE_BYTES, f"its weights take more than {format_bytes(rules.MAX_FILE_BYTES)}")
     for tensor in tensors:
         location = external.location_of(tensor)

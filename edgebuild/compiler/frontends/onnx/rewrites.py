@@ -28,7 +28,7 @@ EXPANSION_OPSET = 13
 
 
 def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """Itself, and those that its nodes hold."""
+    """Yields the graph, and those that its nodes hold."""
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
@@ -38,7 +38,9 @@ def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 def stored_tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
     for graph in graphs(model.graph):
         yield from graph.initializer
-        yield from (each.t for node in graph.node for each in node.attribute if each.HasField("t"))
+        yield from (
+            attribute.t for node in graph.node for attribute in node.attribute if attribute.HasField("t")
+        )
 
 
 def widen_halves(model: onnx.ModelProto) -> bool:
@@ -53,23 +55,23 @@ def widen_halves(model: onnx.ModelProto) -> bool:
     for graph in graphs(model.graph):
         weights = {tensor.name for tensor in graph.initializer}
         inner = [
-            each for each in (*graph.input, *graph.output) if graph is not model.graph or each.name in weights
+            info for info in (*graph.input, *graph.output) if graph is not model.graph or info.name in weights
         ]
         for info in (*graph.value_info, *inner):
             if info.type.tensor_type.elem_type in _HALVES:
                 info.type.tensor_type.elem_type = TensorProto.FLOAT
-        for attribute in (each for node in graph.node for each in node.attribute):
+        for attribute in (attribute for node in graph.node for attribute in node.attribute):
             if attribute.name in _TYPE_ATTRIBUTES and attribute.i in _HALVES:
                 found, attribute.i = True, TensorProto.FLOAT
     return found
 
 
 def expand_quantized(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    """A quantised operator as dequantise, float operator, quantise."""
+    """Writes a quantised operator out as dequantise, float operator, quantise."""
     op_type, starts, result = QUANTIZED_OPERATORS[node.op_type]
     given, attributes = (
         [*node.input, *[""] * 9],
-        {each.name: helper.get_attribute_value(each) for each in node.attribute},
+        {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute},
     )
     if attributes.pop("channels_last", 0):
         raise ValueError("it has its channels last")

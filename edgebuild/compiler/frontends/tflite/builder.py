@@ -63,7 +63,7 @@ class TFLiteBuilder:
         return index
 
     def operator(self, kind: str, inputs: Sequence[int], output: int, *more: int, **options: Any) -> int:
-        """`options` are fields of the schema's options table, such as strideH. Returns the first output."""
+        """Adds an operator, and returns its first output. `options` are the schema's, such as strideH."""
         if kind not in self._kinds:
             self._kinds.append(kind)
         operator = schema.OperatorT()

@@ -49,7 +49,7 @@ def vector_unit(target: Any) -> VectorUnit:
 
 
 def write_object(functions: Mapping[str, Any], target: Any, path: Path, work: Path, glue: str = "") -> None:
-    """`glue` is more LLVM code for the same object. Given that, the functions are private to it."""
+    """Compiles the functions. `glue` is more LLVM code for the object; with it, they are private."""
     module = lowering.build(functions or {"eb_nothing": lowering.nothing()}, target)
     text = module.inspect_source("ll")
     text = re.sub(

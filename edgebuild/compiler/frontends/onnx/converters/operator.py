@@ -47,7 +47,7 @@ class Operator(Builder):
         inputs: list[Tensor | None],
         run_graph: Callable[["Operator", onnx.GraphProto, Sequence[Tensor]], list[Tensor]],
     ) -> None:
-        """`run_graph` adds the nodes of a graph that an attribute holds."""
+        """Wraps a node. `run_graph` adds the nodes of a graph that an attribute holds."""
         super().__init__(name, re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z0-9]", "_", proto.op_type).lower())
         self.proto, self.opset, self.inputs = proto, opset, inputs
         self._run_graph = run_graph

@@ -46,7 +46,7 @@ class Operator(Builder):
         outputs: list[Tensor],
         variables: Collection[int],
     ) -> None:
-        """`outputs` are as the file declares them. `variables` says which inputs are state."""
+        """Wraps an operator with its declared outputs. `variables` says which inputs are state."""
         super().__init__(outputs[0].name if outputs else "", kind.lower())
         self.type = kind
         self.inputs = inputs
