@@ -1,6 +1,7 @@
 """Nodes that run as one kernel, so that the results between them are never stored."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -102,14 +103,14 @@ class Group:
 
     def _in_best_order(self, formula: Formula) -> Formula:
         """Puts those loops outside over which a smaller result varies, so that it is computed only once."""
-        choices = [formula]
+        if self.output.nbytes > MAX_REORDERED_BYTES:
+            return formula
         rank = self.output.rank
-        for node in self.nodes if self.output.nbytes <= MAX_REORDERED_BYTES else ():
-            sizes = (1,) * (rank - node.output.rank) + node.output.shape
-            varying = [axis for axis in range(rank) if sizes[axis] > 1]
-            order = (*varying, *(axis for axis in range(rank) if axis not in varying))
-            choices.append(replace(formula, order=order))
-        return min(choices, key=lambda choice: choice.cost)
+        varying = []
+        for shape in sorted((node.output.shape for node in self.nodes), key=math.prod):
+            varying += [axis for axis, size in enumerate(shape, rank - len(shape)) if size > 1]
+        reordered = replace(formula, order=tuple(dict.fromkeys([*varying, *range(rank)])))
+        return min(formula, reordered, key=lambda choice: choice.cost)
 
 
 @dataclass(frozen=True, eq=False)

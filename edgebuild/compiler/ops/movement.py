@@ -160,7 +160,12 @@ class Pick(FormulaOperator):
 
 @dataclass(frozen=True, eq=False)
 class Broadcast(FormulaOperator):
+    traits = Trait.ELEMENTWISE
+
     to: Shape
+
+    def reordered(self, node: Node, order: Shape) -> Operator:
+        return Broadcast(tuple(node.output.shape[axis] for axis in order))
 
     def shape(self, x: Tensor) -> Shape:
         return rules.broadcast(x.shape, self.to)

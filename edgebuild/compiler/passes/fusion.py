@@ -11,6 +11,7 @@ from edgebuild.compiler.ops.fused import Group
 from edgebuild.compiler.passes.target import Kernels
 
 MAX_NODES = 16  # in a group
+MAX_EXTRA_SHARE = 0.01  # by which a group's memory may grow because inputs are read later
 MAX_DEPTH = 160  # of its formula, which printers go through by recursion
 
 
@@ -95,6 +96,8 @@ def _needs_no_more_memory(producer: Group, group: Group) -> bool:
     """Says whether the producer's inputs can stay alive beside a result that is larger than its own."""
     result = group.output
     held = [x for x in producer.inputs if not x.is_constant and x not in group.inputs]
-    if result.nbytes <= producer.output.nbytes or sum(x.nbytes for x in held) <= producer.output.nbytes:
+    extra = sum(x.nbytes for x in held) - producer.output.nbytes
+    alive = sum(x.nbytes for x in (*group.inputs, result) if not x.is_constant)
+    if result.nbytes <= producer.output.nbytes or extra <= MAX_EXTRA_SHARE * alive:
         return True
     return producer.is_elementwise and any((x.size, x.dtype) == (result.size, result.dtype) for x in held)

@@ -54,6 +54,17 @@ def test_ten_mixed_operators_with_broadcasting_are_one_loop(tmp_path, first_shap
     subject.on_board("qemu-m4")
 
 
+def test_a_chain_may_grow_twice(tmp_path):
+    m = OnnxModel()
+    x = m.op("Sin", m.op("Add", m.op("Erf", m.input([8])), m.input([6, 1, 8])))
+    x = m.op("Expand", x, m.constant(SHAPE, np.int64))
+    subject = Subject(tmp_path, m.serialize(m.op("Mul", x, m.input(SHAPE))))
+    (call,) = subject.generate().calls
+    assert call.group.formula.loop_axes == [3, 1, 0, 2]
+    subject.sanitized()
+    subject.compiled()
+
+
 def test_what_is_broadcast_later_is_computed_once(tmp_path):
     m = OnnxModel()
     subject = Subject(tmp_path, m.serialize(m.op("Mul", m.input([40, 8]), m.op("Erf", m.input([8])))))

@@ -28,7 +28,8 @@ _COMBINED = {"reduce_sum": "add", "reduce_prod": "mul", "reduce_max": "max", "re
 
 def _cost(group: Group, target: Target) -> float:
     assert group.formula is not None
-    return group.formula.cost * (_BESIDE_LLVM if target.unit else 1)
+    could_be_vectors = target.unit and not group.formula.calls_library
+    return group.formula.cost * (_BESIDE_LLVM if could_be_vectors else 1)
 
 
 def _accepts(group: Group, target: Target) -> bool:
