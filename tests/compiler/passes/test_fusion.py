@@ -93,6 +93,14 @@ def test_a_chain_joins_its_producer(tmp_path, producer):
     subject.compiled()
 
 
+def test_error_functions_may_follow_each_other(tmp_path):
+    m = OnnxModel(opset=20)
+    x = m.input([50])
+    for kind in ("Erf", "Gelu", "Erf", "Erf", "Gelu", "Erf"):
+        x = m.op(kind, x)
+    Subject(tmp_path, m.serialize(x)).compiled()
+
+
 def test_a_result_that_is_read_elsewhere_is_stored(tmp_path):
     m = OnnxModel()
     shared = m.op("Exp", m.input([9]))

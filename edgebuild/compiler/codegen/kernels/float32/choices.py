@@ -23,6 +23,7 @@ from edgebuild.compiler.ops.weighted import Weighted
 MAX_COPIES = 16
 MAX_CODE_SHARE = 0.01  # of a layer's weights, that the code of a long epilogue may take once it is unrolled
 
+_USES_IN_A_CHOICE = 3  # of a value in a minimum or maximum that lets NaN pass
 _BYTES_PER_OPERATION = 10
 _LAYER_SHARE = (
     0.6  # of the instructions of plain loops that TVM's take, for an operator with indices to simplify
@@ -57,8 +58,9 @@ def _most_copies(body: Expr) -> int:
     """Counts how often the value that is used most would be written out."""
     copies = Counter({body: 1})
     for part in sorted(parts(body), key=lambda part: -part.depth):  # each after all that use it
+        is_choice = part.op in ("min", "max") and part.args[1].op != "constant"
         for argument in part.args:
-            copies[argument] += copies[part]
+            copies[argument] += copies[part] * (_USES_IN_A_CHOICE if is_choice else 1)
     return max((count for part, count in copies.items() if part.op in ("named", "load")), default=0)
 
 
@@ -87,6 +89,12 @@ def _takes_tile(group: Group, target: Target) -> bool:
     operator = node.operator
     is_plain = operator.is_plain(node) if isinstance(operator, Weighted) else _has_two_dimensions(operator)
     return is_plain and _are_float(group.nodes) and _is_printable(group.epilogue(group.output.shape))
+
+
+def _takes_vectors(group: Group, target: Target) -> bool:
+    """Takes a layer whose epilogue stays in vectors. A call of the C library would take it lane by lane."""
+    others = (node.formula for node in group.nodes[1:] if not node.has(Trait.SHORT))
+    return not any(formula and formula.calls_library for formula in others) and _takes_tile(group, target)
 
 
 def _takes_block(group: Group, target: Target) -> bool:
@@ -159,7 +167,7 @@ def _register_blocks(group: Group, target: Target) -> Kernel:
     MaxPool,
     **_FLOAT,
     features=("llvm",),
-    accepts=_takes_tile,
+    accepts=_takes_vectors,
     cost=_tile_cost,
     needs_channels_last=True,
 )
