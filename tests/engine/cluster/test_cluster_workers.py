@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 
+import psutil
 import pytest
 
 from edgebuild.plan.stages import CODEGEN, LAYERS
@@ -48,6 +49,13 @@ def test_a_worker_is_killed_in_mid_build(project, cluster):
     wait_until(lambda: not doomed.processes(), 10)
 
 
+def runs_stages(process):
+    try:
+        return "serve(" in " ".join(process.cmdline())
+    except psutil.NoSuchProcess:  # it has ended since it was listed
+        return False
+
+
 def test_losing_doit_the_last_worker_and_the_scheduler(project, cluster):
     project.add_profile("a")
     cluster.machine("only").replace_stage(LAYERS, STALL)
@@ -62,9 +70,7 @@ def test_losing_doit_the_last_worker_and_the_scheduler(project, cluster):
     for number, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
         (build := stalled_build()).send_signal(number)
         project.finish(build, status)
-        wait_until(
-            lambda: all("serve(" not in " ".join(process.cmdline()) for process in worker.processes()), 20
-        )
+        wait_until(lambda: not any(map(runs_stages, worker.processes())), 20)
 
     wait_briefly(project, cluster)
     build = stalled_build()
