@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -237,6 +237,11 @@ def elements_touched(nodes: Sequence[Node]) -> int:
             elements_touched(region.nodes) for region in node.operator.regions
         )
     return total
+
+
+def tensors_read(nodes: Sequence[Node], results: Sequence[Tensor]) -> Collection[Tensor]:
+    """Returns the nodes' inputs and then the results, each once and in that order."""
+    return dict.fromkeys([*(tensor for node in nodes for tensor in node.inputs), *results])
 
 
 def needed_nodes(nodes: Sequence[Node], results: Sequence[Tensor]) -> list[Node]:

@@ -35,7 +35,6 @@ class Trait(enum.Flag):
     WEIGHTED = enum.auto()  # its inputs are x, weights with the output channels first, and a bias
     READS_ROWS = enum.auto()  # it sees x as rows of features, one for each column of its weights
     CLAMPS_INTEGERS = enum.auto()  # its integer form takes a narrower `clamp` at no cost
-    LOOKS_UP = enum.auto()  # it is a table over the bytes of its input
     QUANTIZES = enum.auto()
     DEQUANTIZES = enum.auto()
     STAYS_FLOAT = enum.auto()  # its parts have no integer forms, so a quantised graph keeps it whole

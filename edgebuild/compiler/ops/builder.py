@@ -9,7 +9,7 @@ import numpy as np
 from edgebuild.compiler.ir import rules
 from edgebuild.compiler.ir.expr import Expr, Index, replaced
 from edgebuild.compiler.ir.formula import Formula
-from edgebuild.compiler.ir.graph import Graph, Node, Tensor, is_exact, needed_nodes
+from edgebuild.compiler.ir.graph import Graph, Node, Tensor, is_exact, needed_nodes, tensors_read
 from edgebuild.compiler.ir.interpreter import run_node
 from edgebuild.compiler.ir.operator import Operator
 from edgebuild.compiler.ir.rules import require
@@ -134,7 +134,7 @@ class Builder:
         finally:
             self.nodes = outer
         own = {*parameters, *(tensor for node in nodes for tensor in node.outputs)}
-        read = dict.fromkeys([*(tensor for node in nodes for tensor in node.inputs), *results])
+        read = tensors_read(nodes, results)
         inner = {x: replace(x, index=None) for x in read if not x.is_constant and x not in own}
         outputs = [inner.get(tensor, tensor) for tensor in results]
         renamed = [node.renamed(inner) for node in nodes]

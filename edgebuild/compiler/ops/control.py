@@ -7,7 +7,7 @@ import numpy as np
 
 from edgebuild.compiler.ir import rules
 from edgebuild.compiler.ir.expr import INDEX, Expr, Index, load
-from edgebuild.compiler.ir.graph import Graph, Node, Tensor, needed_nodes
+from edgebuild.compiler.ir.graph import Graph, Node, Tensor, needed_nodes, tensors_read
 from edgebuild.compiler.ir.interpreter import run_graph
 from edgebuild.compiler.ir.operator import Operator
 from edgebuild.compiler.ir.rules import UnsupportedError, require
@@ -114,7 +114,7 @@ class Loop(Operator):
         while True:
             results = [self.body.outputs[at] for at in sorted(kept)]
             nodes = needed_nodes(self.body.nodes, results)
-            read = _read_by(nodes, results)
+            read = tensors_read(nodes, results)
             feeding = {at for at in range(self.carried) if parameters[at] in read}
             if feeding <= kept:
                 break
@@ -178,7 +178,7 @@ class If(Operator):
         for branch in self.regions:
             results = [branch.outputs[at] for at in kept]
             nodes = needed_nodes(branch.nodes, results)
-            read = _read_by(nodes, results)
+            read = tensors_read(nodes, results)
             branches.append(Graph("region", [x for x in branch.inputs if x in read], results, nodes))
         sources = {parameter: tensor for tensor, parameter in self.bindings(node)}
         inputs = [node.inputs[0], *(sources[x] for branch in branches for x in branch.inputs)]
@@ -332,10 +332,6 @@ def _unrolled(
 
 def _types(tensors: Sequence[Tensor]) -> list[TensorType]:
     return [TensorType(tensor.shape, tensor.dtype) for tensor in tensors]
-
-
-def _read_by(nodes: Sequence[Node], results: Sequence[Tensor]) -> set[Tensor]:
-    return {*results, *(tensor for node in nodes for tensor in node.inputs)}
 
 
 def _most_rounds(nodes: Sequence[Node]) -> int:

@@ -54,7 +54,6 @@ class Dequantize(Elementwise):
 @dataclass(frozen=True, eq=False)
 class Lookup(Elementwise):
     name = "lookup"
-    traits = Trait.ELEMENTWISE | Trait.LOOKS_UP
 
     table: Array  # in the order of EVERY_BYTE
 

@@ -6,8 +6,9 @@ from edgebuild.compiler.ir import fixedpoint
 from edgebuild.compiler.ir.fixedpoint import Multiplier, high_product, shift_rounding
 from edgebuild.compiler.ir.rules import require
 from edgebuild.compiler.ir.types import Array, Quantization
+from edgebuild.compiler.ops.integers import EVERY_BYTE
 
-_STORED = np.arange(256, dtype=np.uint8).view(np.int8).astype(np.int64)
+_STORED = EVERY_BYTE.view(np.int8).astype(np.int64)
 _LARGEST = 2**31 - 1
 
 
