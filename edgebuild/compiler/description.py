@@ -18,7 +18,12 @@ def parameter_bytes(graph: Graph) -> int:
     nodes = [
         part for node in graph.nodes for part in (innermost([node]) if node.operator.regions else [node])
     ]
-    return sum(tensor.nbytes for tensor in {x for node in nodes for x in node.inputs if x.is_constant})
+    return sum(map(_stored_bytes, {x for node in nodes for x in node.inputs if x.is_constant}))
+
+
+def _stored_bytes(constant: Tensor) -> int:
+    is_packed = constant.dtype == "int8" and constant.quantization
+    return -(-constant.size * constant.q.bits // 8) if is_packed else constant.nbytes
 
 
 def describe(graph: Graph) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""From a float ONNX model and samples to an int8 one in QDQ form."""
+"""From a float ONNX or TFLite model and samples to a quantised one."""
 
 from edgebuild.datasets import from_indexable, length_hinted
 from edgebuild.formats.sima import (

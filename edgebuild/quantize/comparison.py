@@ -1,7 +1,7 @@
 """Signal-to-noise ratios of quantised values, and of a model's outputs part by part."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -66,13 +66,17 @@ class Parts:
     def see(
         self, comparisons: Sequence[Comparison], real: Sequence[Array], quantized: Sequence[Array]
     ) -> None:
-        """Shows each comparison its part. An output of varying size counts if both agree on that."""
-        for comparison, (position, mask) in zip(comparisons, self._places, strict=True):
+        for comparison, values in zip(comparisons, self.values(real, quantized), strict=True):
+            comparison.see(*values)
+
+    def values(self, real: Sequence[Array], quantized: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
+        """Yields each part of both. An output of varying size counts if both agree on that."""
+        for position, mask in self._places:
             first, second = real[position], quantized[position]
-            if first.shape == second.shape == mask.shape:
-                comparison.see(first[mask], second[mask])
-            elif first.shape == second.shape:
-                comparison.see(first, second)
+            if first.shape != second.shape:
+                yield np.zeros(0), np.zeros(0)
+            else:
+                yield (first[mask], second[mask]) if first.shape == mask.shape else (first, second)
 
 
 def _box(mask: Array) -> str:

@@ -1,110 +1,211 @@
-"""Finds where a quantised model's error comes from, and which layers to leave in float for that."""
+"""Finds where a quantised model's error comes from, and what to give more bits for that."""
 
-import tempfile
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import onnx
 
-from edgebuild.compiler.ir.graph import Graph
 from edgebuild.compiler.ir.types import Array
-from edgebuild.compiler.load import read_graph
-from edgebuild.compiler.reference import onnx_session
-from edgebuild.quantize import writing
 from edgebuild.quantize.comparison import Parts, decibels
-from edgebuild.quantize.scheme import Planner
+from edgebuild.quantize.network import SWITCHES, Feeds, Layer, Role, Trait, replayed
+from edgebuild.quantize.planning import Planner
+from edgebuild.quantize.scheme import Choices, Scheme, Source
 
-GOOD_DB = 30.0  # nothing is raised to float above it
+GOOD_DB = 30.0  # nothing is raised above it
 MARGIN_DB = 5.0  # over `min_snr`, for samples other than these
 
 _MOST_SAMPLES = 16
-_MOST_PRODUCTS = 4 * 10**11  # in all the runs of one search
-_LEAST_SHARE = 0.2  # of the error, for a source to be worth float layers in a model that passes anyway
-_CHEAP_MACS = 0.1  # the share that may then be float
-_MOST_MACS = 0.5  # the share that may be float in any model; with more it would not be a quantised one
-
-Feeds = Mapping[str, Array]
+_MOST_PRODUCTS = 2 * 10**11  # in all the runs of one search
+_ROUNDS = 3  # a tensor may go to int16, and then to float
+# Costs are shares of all MACs that become float. An int16 one counts half, as does an int4 weight made int8.
+_INTEGER_COST = 0.5
+_MOST_COST = 0.5  # with more it would not be a quantised model
+_CHEAP_COST = 0.1  # for a model that passes anyway
+_LEAST_SHARE = 0.2  # of the error, for a source to be worth any MACs in such a model
+_LEAST_FREE_SHARE = 0.03  # likewise, to be worth int16 where that takes no MACs
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A tensor or some weights, with the `layers` that must be float for it to be."""
+    """Something rounded, with the `layers` that must be float for it not to be."""
 
-    layers: list[str]
+    source: Source
+    layers: list[Layer]
     noise: Array  # that it alone causes, as a share of each part of the outputs
 
 
+@dataclass(frozen=True)
+class Remedy:
+    fault: Fault
+    to: str  # "int8", "int16" or "float"
+    layers: list[str]  # whose MACs then take more bits
+
+    @property
+    def ratio(self) -> float:
+        """Returns the decibels that the fault alone leaves."""
+        return decibels(self.fault.noise.max())
+
+
 class Analysis:
-    """Runs a model with any of its roundings turned off."""
+    """Runs a model with any of its roundings turned off. `known` has the noise of sources seen before."""
 
     def __init__(
-        self, planner: Planner, graph: Graph, spared: Collection[str], samples: Sequence[Feeds]
+        self,
+        planner: Planner,
+        scheme: Scheme,
+        samples: Sequence[Feeds],
+        known: dict[Source, Array] | None = None,
     ) -> None:
-        self._planner, self._graph = planner, graph
-        model, self._sources = writing.with_switches(planner, planner.scheme(spared))
-        self._run, self._parts = onnx_session.open_model(model), Parts(graph)
-        affordable = _MOST_PRODUCTS // (len(self._sources) * graph.macs + 1)
+        self._network, self._scheme = planner.network, scheme
+        self._known = {} if known is None else known
+        self.simulation = self._network.simulation(scheme)
+        self._session, self._parts = self._network.open(self.simulation.model), Parts(self._network.graph)
+        affordable = _MOST_PRODUCTS // (len(self.simulation.sources) * self._network.graph.macs + 1)
         self._samples = samples[: min(max(affordable, 1), _MOST_SAMPLES)]
-        self._real = [self._outputs(feeds, ()) for feeds in self._samples]
+        self._real = list(self._outputs(()))
 
-    def noise(self, rounding: Collection[writing.Source] | None = None) -> Array:
+    def noise(self, rounding: Collection[Source] | None = None) -> Array:
         """Returns the share of noise in each part of the outputs, from these sources or from all."""
         comparisons = self._parts.comparisons()
-        for feeds, real in zip(self._samples, self._real, strict=True):
-            self._parts.see(
-                comparisons, real, self._outputs(feeds, self._sources if rounding is None else rounding)
-            )
+        rounded = self._outputs(self.simulation.sources if rounding is None else rounding)
+        for both in zip(self._real, rounded, strict=True):
+            self._parts.see(comparisons, *both)
         return np.array([comparison.noise_share for comparison in comparisons])
 
     def faults(self) -> list[Fault]:
+        for source in self.simulation.sources:
+            if source not in self._known:
+                self._known[source] = self.noise([source])
         return [
-            Fault(self._planner.users(name) if kind == "tensor" else [name], self.noise([(kind, name)]))
-            for kind, name in self._sources
+            Fault(source, self._layers_of(source), self._known[source]) for source in self.simulation.sources
         ]
 
-    def _outputs(self, feeds: Feeds, rounding: Collection[writing.Source]) -> list[Array]:
-        switches = np.array([source in rounding for source in self._sources], bool)
-        return self._run({**feeds, writing.SWITCHES: switches})[len(self._graph.states) :]
+    def _layers_of(self, source: Source) -> list[Layer]:
+        integer = [layer for layer in self._network.layers if layer.name in self._scheme.plans]
+        if source.kind == "weights":
+            return [layer for layer in integer if layer.name == source.name]
+        tensors = {name for name, owner in self._scheme.owners.items() if owner == source.name}
+        return [layer for layer in integer if tensors.intersection((*layer.inputs, *layer.outputs))]
+
+    def _outputs(self, rounding: Collection[Source]) -> Iterator[list[Array]]:
+        switches = np.array([source in rounding for source in self.simulation.sources], bool)
+        return replayed(self._session, self._samples, **{SWITCHES: switches})
 
 
-def macs_by_layer(model: onnx.ModelProto) -> Counter[str]:
-    """Counts them by the names that a model has once it is simplified."""
-    with tempfile.TemporaryDirectory(prefix="edgebuild-") as folder:
-        onnx.save(model, path := Path(folder, "model.onnx"))
-        nodes = read_graph(path).nodes
-    macs: Counter[str] = Counter()
-    for node in nodes:
-        macs[node.name] += node.macs
-    return macs
+class Search:
+    """Chooses what gets more bits. Errors are taken to add up.
 
-
-def raised_layers(analysis: Analysis, macs: Counter[str], min_snr: float) -> dict[str, float]:
-    """Chooses the layers to leave in float. Each comes with the ratio that int8 there would leave.
-
-    Errors are taken to add up. A model that would fail gets whatever helps most for its cost. One that
-    passes gets only cheap layers, and only against errors that stand out.
+    A model that would fail gets whatever helps most for its cost. One that passes gets only cheap remedies,
+    and only against errors that stand out.
     """
-    if decibels(analysis.noise().max(initial=0)) >= max(GOOD_DB, min_snr + MARGIN_DB):
-        return {}
-    faults, raised = analysis.faults(), dict[str, float]()
-    while faults := [fault for fault in faults if not raised.keys() >= set(fault.layers)]:
-        noise = sum((fault.noise for fault in faults), np.zeros(1))
-        worst = int(noise.argmax())
-        is_needed = decibels(noise[worst]) < min_snr + MARGIN_DB
-        if not is_needed and decibels(noise[worst]) >= GOOD_DB:
-            break
-        spent = sum(macs[layer] for layer in raised)
-        room = (_MOST_MACS if is_needed else _CHEAP_MACS) * macs.total() - spent
-        costs = [sum(macs[layer] for layer in fault.layers if layer not in raised) for fault in faults]
-        least = 0 if is_needed else _LEAST_SHARE * noise[worst]
-        fitting = [at for at, fault in enumerate(faults) if costs[at] <= room and fault.noise[worst] > least]
-        if not fitting:
-            break
-        best = faults[
-            max(fitting, key=lambda at: faults[at].noise[worst] / (costs[at] + macs.total() / 100 + 1))
-        ]
-        raised = dict.fromkeys(best.layers, decibels(best.noise[worst])) | raised
-    return raised
+
+    def __init__(self, planner: Planner, choices: Choices, samples: Sequence[Feeds]) -> None:
+        self.planner, self._network = planner, planner.network
+        self._needed_db = planner.options.min_snr + MARGIN_DB
+        self._samples = samples
+        self._known: dict[Source, Array] = {}
+        self.first_choices = self.choices = choices
+        self.remedies: list[Remedy] = []
+        self.scheme = planner.scheme(choices)
+        self.analysis = Analysis(planner, self.scheme, samples, self._known)
+
+    def run(self) -> None:
+        for _ in range(_ROUNDS):
+            before, noise = len(self.remedies), self.analysis.noise()
+            if decibels(noise.max(initial=0)) < max(GOOD_DB, self._needed_db):
+                self._choose(self.analysis.faults(), noise)
+            if len(self.remedies) == before:
+                return
+            self.scheme = self.planner.scheme(self.choices)
+            self.analysis = Analysis(self.planner, self.scheme, self._samples, self._known)
+
+    def _choose(self, faults: list[Fault], measured: Array) -> None:
+        # Where errors strengthen each other, all count for more.
+        excess = np.maximum(measured / (sum(fault.noise for fault in faults) + np.finfo(float).tiny), 1)
+        while faults:
+            noise = excess * sum(fault.noise for fault in faults)
+            worst = int(noise.argmax())
+            is_needed = decibels(noise[worst]) < self._needed_db
+            if not is_needed and decibels(noise[worst]) >= GOOD_DB:
+                return
+            shares = {fault.source: excess[worst] * fault.noise[worst] / noise[worst] for fault in faults}
+            remedies = filter(None, map(self._remedy, faults))
+            fitting = [one for one in remedies if self._is_worth_it(one, shares[one.fault.source], is_needed)]
+            if not fitting:
+                return
+            best = max(fitting, key=lambda one: shares[one.fault.source] / (self._added_cost(one) + 0.01))
+            self._apply(best)
+            faults = [
+                fault
+                for fault in faults
+                if fault is not best.fault
+                and not all(layer.name in self.choices.float_layers for layer in fault.layers)
+            ]
+
+    def _remedy(self, fault: Fault) -> Remedy | None:
+        source, network = fault.source, self._network
+        names = [layer.name for layer in fault.layers]
+        if source.dtype == "int4":
+            return Remedy(fault, "int8", names)
+        if source.kind == "tensor" and source.name in self.planner.fixed_types:
+            return None
+        # Integer inputs and outputs are asked for where floats are dear.
+        to_float = Remedy(fault, "float", names) if self.planner.options.io == "float" else None
+        if source.kind == "weights" or source.dtype == "int16" or not network.has_more_types:
+            return to_float
+        tensors = [name for name, owner in self.scheme.owners.items() if owner == source.name]
+        is_float_anyway = any(map(network.is_result, tensors)) and not any(map(network.macs.get, names))
+        if (is_float_anyway and to_float) or any(layer.has(Trait.ONLY_INT8) for layer in fault.layers):
+            return to_float
+        readers = [layer.name for layer in fault.layers if set(tensors).intersection(layer.inputs)]
+        return Remedy(fault, "int16", names if network.has_uniform_layers else readers)
+
+    def _is_worth_it(self, remedy: Remedy, share: float, is_needed: bool) -> bool:
+        cost = self._cost([*self.remedies, remedy])
+        if is_needed:
+            return cost <= _MOST_COST and share > 0.001
+        if remedy.to == "int8":
+            return False
+        is_free = not self._added_cost(remedy)
+        if is_free and remedy.to == "int16":
+            return share >= _LEAST_FREE_SHARE
+        return share >= _LEAST_SHARE and (is_free or cost <= _CHEAP_COST)
+
+    def _added_cost(self, remedy: Remedy) -> float:
+        return self._cost([*self.remedies, remedy]) - self._cost(self.remedies)
+
+    def _cost(self, remedies: Sequence[Remedy]) -> float:
+        macs = self._network.macs
+        rates: dict[str, float] = {}
+        for remedy in sorted(remedies, key=lambda one: one.to == "float"):
+            if remedy.to != "int8":
+                rates |= dict.fromkeys(remedy.layers, 1 if remedy.to == "float" else _INTEGER_COST)
+        cost = sum(rate * macs[name] for name, rate in rates.items()) / (macs.total() or 1)
+        widened = [name for remedy in remedies if remedy.to == "int8" for name in remedy.layers]
+        return cost + _INTEGER_COST * weights_share(self.scheme, widened)
+
+    def _apply(self, remedy: Remedy) -> None:
+        choices, source = self.choices, remedy.fault.source
+        self.remedies.append(remedy)
+        if remedy.to == "int16":
+            self.choices = replace(choices, int16_tensors=choices.int16_tensors | {source.name})
+        elif remedy.to == "int8":
+            self.choices = replace(choices, int8_weights=choices.int8_weights | {source.name})
+        else:
+            reason = f"{source.dtype} there alone would leave {remedy.ratio:.1f} dB"
+            layers = (layer.name for layer in remedy.fault.layers if layer.role is not Role.RANKS)
+            self.choices = replace(
+                choices, float_layers={**dict.fromkeys(layers, reason), **choices.float_layers}
+            )
+
+
+def weights_share(scheme: Scheme, layers: Collection[str]) -> float:
+    """Returns the share of all integer constants that these layers have."""
+    if not layers:
+        return 0.0
+    sizes = {
+        name: math.fsum(stored.integers.size for stored in plan.constants.values())
+        for name, plan in scheme.plans.items()
+    }
+    return sum(sizes.get(name, 0) for name in layers) / (sum(sizes.values()) or 1)

@@ -1,6 +1,5 @@
 """Brings a float ONNX model into the form in which it is quantised."""
 
-import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,9 +14,11 @@ from edgebuild.compiler.frontends.onnx import classical_outputs, external, rewri
 from edgebuild.compiler.ir.graph import Graph
 from edgebuild.compiler.ir.window import Window
 from edgebuild.compiler.reference import onnx_session
-from edgebuild.errors import InputError, first_line, suggest
+from edgebuild.errors import InputError, first_line
+from edgebuild.quantize.patterns import named_layers
 
 LEAST_OPSET = 13  # the first with a scale for each channel
+OPSET = 21  # the first with int16 and int4. ONNX Runtime then also joins the parts of GELU and LayerNorm
 
 # Positions among a Gemm's inputs.
 _WEIGHTS = 1
@@ -60,10 +61,10 @@ def simplified(path: str, model: onnx.ModelProto) -> onnx.ModelProto:
     with tempfile.TemporaryDirectory(prefix="edgebuild-") as folder:
         chosen.optimized_model_filepath = str(Path(folder, "model.onnx"))
         try:
-            if any(not opset.domain and opset.version < LEAST_OPSET for opset in model.opset_import):
-                model = onnx.version_converter.convert_version(model, LEAST_OPSET)
-                model.ir_version = max(model.ir_version, 7)
-            onnx_session.first_accepted(model, chosen)
+            try:
+                onnx_session.first_accepted(_with_opset(model, OPSET), chosen)
+            except Exception:  # not all operators can be converted so far
+                onnx_session.first_accepted(_with_opset(model, LEAST_OPSET), chosen)
         except Exception as error:  # both libraries have exception classes of their own
             raise InputError(
                 f"{path}: ONNX Runtime cannot prepare this model ({first_line(error)}); export it again with "
@@ -79,9 +80,33 @@ def simplified(path: str, model: onnx.ModelProto) -> onnx.ModelProto:
     result.graph.initializer.sort(key=lambda tensor: tensor.name)
     result.graph.value_info.sort(key=lambda info: info.name)
     _name_nodes(result)
+    _name_recurrent_outputs(result.graph)
     result = onnx.shape_inference.infer_shapes(result)
     _write_out_padding(result.graph)
     return result
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), OPSET)
+
+
+def _with_opset(model: onnx.ModelProto, least: int) -> onnx.ModelProto:
+    if opset_of(model) >= least:
+        return model
+    newer = onnx.version_converter.convert_version(model, least)
+    newer.ir_version = max(
+        newer.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", least)])
+    )
+    return newer
+
+
+def _name_recurrent_outputs(graph: onnx.GraphProto) -> None:
+    """Has each recurrent layer give all of its outputs, so that their ranges can be seen."""
+    for node in graph.node:
+        count = {"RNN": 2, "GRU": 2, "LSTM": 3}.get(node.op_type, 0)
+        if count:
+            names = [*node.output, *[""] * count][:count]
+            node.output[:] = [name or f"{node.name}/unread_output_{at}" for at, name in enumerate(names)]
 
 
 def _write_out_padding(graph: onnx.GraphProto) -> None:
@@ -140,9 +165,7 @@ def survivors(path: str, names: Sequence[str], before: onnx.ModelProto, after: o
     readers = {source: node for node in before.graph.node for source in node.input}
     kept = {node.name for node in after.graph.node}
     found = []
-    for name in (
-        name for pattern in names for name in _matches(path, pattern, [*given, *kept - given.keys()])
-    ):
+    for name in named_layers(path, names, [*given, *kept - given.keys()]):
         if name in kept:
             found.append(name)
             continue
@@ -151,14 +174,4 @@ def survivors(path: str, names: Sequence[str], before: onnx.ModelProto, after: o
             output = readers[output].output[0]
         if output in makers:
             found.append(makers[output].name)
-    return found
-
-
-def _matches(path: str, pattern: str, layers: Sequence[str]) -> list[str]:
-    """Returns the layer with this name, or else those that it fits with `*` for any text."""
-    expression = re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL)
-    found = [pattern] if pattern in layers else sorted(filter(expression.fullmatch, layers))
-    if not found:
-        what = "fits no layer" if "*" in pattern else "is no layer"
-        raise InputError(f"{path}: `keep_float` names {pattern!r}, which {what}; {suggest(pattern, layers)}")
     return found

@@ -11,7 +11,7 @@ from edgebuild.project.keys.quantizing import Options
 Range = tuple[float, float]
 
 _STEPS = 255
-_MASKED = 1000  # a score that is this far below its row's greatest is taken for masked
+MASKED = 1000  # a score that is this far below its row's greatest is taken for masked
 _NEGLIGIBLE = 10  # at this distance, its share is far less than a step of the result
 _SMOOTHING = 0.01  # the least weight of a new sample in a moving average
 _CANDIDATES = np.geomspace(1, 1 / 32, 120)  # shares of the whole range
@@ -105,7 +105,7 @@ class ScoreObserver(Observer):
         if values.size and self.is_finite:
             tops = values.max(self._axis, keepdims=True)
             self._least_top = min(self._least_top, float(tops.min()))
-            self._least_unmasked = float(values[values > tops - _MASKED].min(initial=self._least_unmasked))
+            self._least_unmasked = float(values[values > tops - MASKED].min(initial=self._least_unmasked))
 
     def whole_range(self) -> Range:
         low, high = self.extremes

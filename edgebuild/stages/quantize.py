@@ -17,7 +17,7 @@ from edgebuild.errors import InputError
 from edgebuild.files import write_json
 from edgebuild.formats.sima import Configs, ModelConfig, read_configs, write_configs
 from edgebuild.project.keys.quantizing import Options
-from edgebuild.quantize import dump_network, effective, gate, prepare, quality, quantizer
+from edgebuild.quantize import dump_network, effective, findings, gate, prepare, quality, quantizer, summary
 from edgebuild.stages.model import read_model
 from edgebuild.step import Job
 from edgebuild.units import format_names
@@ -51,8 +51,8 @@ def run(job: Job) -> None:
         **figures,
     }
     write_json(job.out / "quantize.json", record)
-    (job.out / "quantize.txt").write_text("\n".join(quality.table(record)) + "\n", encoding="utf-8")
-    job.figures["headline"] = quality.headline(record)
+    (job.out / "quantize.txt").write_text("\n".join(summary.table(record)) + "\n", encoding="utf-8")
+    job.figures["headline"] = summary.headline(record)
     _write_configs(job, graph, options, is_done)
 
 
@@ -70,15 +70,15 @@ def _pass_through(job: Job, graph: Graph, target: Path) -> tuple[Graph, dict[str
 
 def _quantize(job: Job, graph: Graph, options: Options, target: Path) -> tuple[Graph, dict[str, Any]]:
     given, source = job.settings, job.inputs["model"]
-    if "calibration" not in given and graph.format == "onnx":
+    if "calibration" not in given:
         raise InputError(
             f"{source}: quantising needs samples; name them in case.yml: `quantize: {{calibration: FILE}}`"
         )
     result = quantizer.quantize(
         source, given.get("calibration"), options, given.get("samples"), graph, sets_aside="data" not in given
     )
-    onnx.save(result.model, target)
-    onnx.save(result.float_model, job.work / "simplified.onnx")
+    result.save(target)
+    (job.work / f"simplified.{graph.format}").write_bytes(quantizer.content_of(result.float_model))
     write_json(job.work / "ranges.json", result.ranges)
     job.warnings += result.warnings
     dataset = open_dataset(given["data"], graph.inputs) if "data" in given else None
@@ -89,11 +89,15 @@ def _quantize(job: Job, graph: Graph, options: Options, target: Path) -> tuple[G
             f"{source}: has no float output, so `min_snr` judges nothing; give `data` with labels"
         )
     written = load_model(target)
+    assert result.search
     return written, {
         "samples": result.samples,
         **judgement.record,
-        "float_reasons": quality.float_reasons(result, float_layers(written)),
-        "layers": quality.layers(result),
+        "float_reasons": findings.float_reasons(result.search, float_layers(written)),
+        "raised": findings.raised(result.search),
+        "layers": findings.layers(result.search, result.first_samples),
+        "error_shares": findings.error_shares(result.search),
+        "alternatives": findings.alternatives(result.search, judgement.first_samples),
     }
 
 

@@ -10,64 +10,30 @@ from edgebuild import quantize as library
 from edgebuild.compiler.load import load_model
 from edgebuild.compiler.passes.integers import float_layers
 from edgebuild.errors import InputError
-from edgebuild.quantize.quality import float_reasons
+from edgebuild.quantize.findings import float_reasons
+from tests.quantize.models import (
+    attention,
+    decibels,
+    detector,
+    quantized,
+    samples,
+    transformer_block,
+    uneven_channels,
+)
 from tests.support.random_onnx import OnnxModel
 from tests.support.runtimes import onnx_runtime_outputs
 from tests.support.toolchain import Subject
 
 
-def detector(seed=0):
-    """Returns a model whose output has boxes in pixels and then scores, and its input's shape."""
-    m = OnnxModel(seed)
-    x = m.op("Relu", m.op("Conv", m.input([1, 3, 8, 8]), m.weights(8, 3, 3, 3), name="body"))
-    boxes = m.op("Sigmoid", m.op("Conv", x, m.weights(4, 8, 1, 1), name="head/boxes"))
-    scores = m.op("Sigmoid", m.op("Conv", x, m.weights(3, 8, 1, 1), name="head/scores"))
-    return m.serialize(m.op("Concat", m.op("Mul", boxes, m.constant(640)), scores, axis=1, name="join")), (
-        1,
-        3,
-        8,
-        8,
-    )
-
-
-def attention(penalty, is_added):
-    m = OnnxModel()
-    x = m.input([1, 12, 16])
-    queries, keys, values = (m.op("MatMul", x, m.weights(16, 16)) for _ in range(3))
-    scores = m.op("Mul", m.op("MatMul", queries, m.op("Transpose", keys, perm=[0, 2, 1])), m.constant(0.25))
-    is_hidden = np.triu(np.ones((12, 12)), 1)
-    if is_added:
-        scores = m.op("Add", scores, m.constant(is_hidden * penalty))
-    else:
-        scores = m.op("Where", m.constant(is_hidden, bool), m.constant(penalty), scores)
-    return m.serialize(m.op("MatMul", m.op("Softmax", scores), values)), (1, 12, 16)
-
-
-def samples(shape, count=64, seed=0):
-    return np.random.default_rng(seed).normal(size=(count, *shape)).astype(np.float32)
-
-
-def quantized(folder, content, shape, **options):
-    (folder / "float.onnx").write_bytes(content)
-    return library.quantize(folder / "float.onnx", samples(shape), library.Options(**options))
-
-
-def decibels(content, result, shape, part=...):
-    """Compares both models on ONNX Runtime, on samples that calibration has not seen."""
-    unseen = [samples(shape, 32, seed=1)]
-    (real,), (rounded,) = (
-        onnx_runtime_outputs(model, unseen) for model in (content, result.model.SerializeToString())
-    )
-    return 10 * np.log10((real[part] ** 2).sum() / ((real - rounded)[part] ** 2).sum())
-
-
-@pytest.mark.parametrize(("penalty", "is_added"), [(-1e4, True), (-1e9, False), (-3.4e38, True)])
+@pytest.mark.parametrize(
+    ("penalty", "is_added"), [(-1e4, True), (-1e9, False), (-3.4e38, True), (-np.inf, True)]
+)
 def test_a_mask_leaves_attention_its_steps(tmp_path, penalty, is_added):
     content, shape = attention(penalty, is_added)
     result = quantized(tmp_path, content, shape)
     assert decibels(content, result, shape) > 25
     subject = Subject(tmp_path, result.model.SerializeToString())
-    assert not any(node.macs and node.output.dtype == "float32" for node in subject.graph.nodes)
+    assert float_layers(subject.graph) == []
     subject.compiled()
 
 
@@ -78,6 +44,31 @@ def test_scores_survive_beside_boxes_at_no_cost_in_products(tmp_path):
     result = quantized(tmp_path, content, shape)
     assert decibels(content, result, shape, scores) > 25
     assert float_layers(Subject(tmp_path, result.model.SerializeToString()).graph) == ["join"]
+
+
+@pytest.mark.parametrize("make", [uneven_channels, lambda: transformer_block(outlier=100)])
+def test_one_large_channel_leaves_the_others_their_steps(tmp_path, make):
+    content, shape = make()
+    result = quantized(tmp_path, content, shape, mixed_precision=False)
+    assert decibels(content, result, shape) > 25
+    unseen = [samples(shape, 4, seed=2)]
+    (given,), (balanced,) = (
+        onnx_runtime_outputs(m, unseen) for m in (content, result.float_model.SerializeToString())
+    )
+    np.testing.assert_allclose(balanced, given, atol=1e-4)
+
+
+def test_the_bias_takes_up_the_mean_error_of_int4_weights(tmp_path):
+    m = OnnxModel()
+    content = m.serialize(m.op("Gemm", m.input([1, 64]), m.weights(64, 8), m.weights(8)))
+    (tmp_path / "float.onnx").write_bytes(content)
+    result = library.quantize(tmp_path / "float.onnx", 5 + samples((1, 64)), library.Options(weights="int4"))
+    unseen = [5 + samples((1, 64), 500, seed=1)]
+    (real,), (rounded,) = (
+        onnx_runtime_outputs(m, unseen) for m in (content, result.model.SerializeToString())
+    )
+    # Left alone, the mean error would be five times the error's deviation.
+    assert np.abs((real - rounded).mean(0)).mean() < 0.4 * (real - rounded).std(0).mean()
 
 
 def test_a_nearly_dead_channel_and_a_dilated_convolution_are_integer(tmp_path):
@@ -106,7 +97,10 @@ def test_a_product_that_takes_in_its_bias_keeps_its_macs(tmp_path):
     result = quantized(
         tmp_path, m.serialize(m.op("Add", product, m.weights(5))), (1, 3, 4), keep_float=("product*",)
     )
-    assert sum(layer["macs_share"] for layer in float_reasons(result, result.spared)) == 1
+    assert (
+        sum(layer["macs_share"] for layer in float_reasons(result.search, result.search.choices.float_layers))
+        == 1
+    )
 
 
 def test_a_ruined_model_fails_with_a_way_out_that_works(project):

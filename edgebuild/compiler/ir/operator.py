@@ -34,6 +34,7 @@ class Trait(enum.Flag):
     TIPS = enum.auto()  # it rounds its first input to multiples of `quantization_step`
     ADDS = enum.auto()  # it is the sum of its two inputs
     RESCALES = enum.auto()  # it has an integer form that can give its result any scale
+    REAL_PARAMETERS = enum.auto()  # in that form, its inputs after the first stay float constants
     WEIGHTED = enum.auto()  # its inputs are x, weights with the output channels first, and a bias
     READS_ROWS = enum.auto()  # it sees x as rows of features, one for each column of its weights
     CLAMPS_INTEGERS = enum.auto()  # its integer form takes a narrower `clamp` at no cost

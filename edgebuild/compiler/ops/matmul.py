@@ -60,10 +60,9 @@ class Dense(Weighted):
 
 
 class InnerDense(Dense):
-    """The products of a recurrent layer, which may have more bits than its input."""
+    """The products of a recurrent layer."""
 
     name = ""
-    may_widen = True
 
 
 class MatMul(FormulaOperator):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from edgebuild.compiler.ir.expr import Expr, Index, call, load, maximum, reduce, where
 from edgebuild.compiler.ir.graph import Node, Tensor
-from edgebuild.compiler.ir.operator import Trait
+from edgebuild.compiler.ir.operator import Operator, Rounding, Trait
 from edgebuild.compiler.ir.rules import require
 from edgebuild.compiler.ir.types import replaced
 from edgebuild.compiler.ops.arithmetic import Add, Cast, Mul, Square, Sub
@@ -13,6 +13,7 @@ from edgebuild.compiler.ops.base import Compute, FormulaOperator
 from edgebuild.compiler.ops.builder import Builder
 from edgebuild.compiler.ops.composite import Composite
 from edgebuild.compiler.ops.fixed_functions import inverse_root, lowered, product
+from edgebuild.compiler.ops.integer_layer_norm import IntegerLayerNorm
 from edgebuild.compiler.ops.integers import centred, most_steps
 from edgebuild.compiler.ops.reduction import Mean, Norm, Reduce, reduced
 
@@ -57,7 +58,7 @@ class LayerNorm(Composite):
     """Over all axes from `axis` on. It also gives the mean and the reciprocal of the deviation."""
 
     name = "layer_norm"
-    traits = Trait.STAYS_FLOAT
+    traits = Trait.STAYS_FLOAT | Trait.RESCALES | Trait.REAL_PARAMETERS
 
     axis: int
     epsilon: float
@@ -76,6 +77,10 @@ class LayerNorm(Composite):
             result = builder.add(Add(), result, shift)
         require(result.shape == x.shape, "its scale or bias does not fit its input")
         return [result, mean, factor]
+
+    def integer_form(self, node: Node) -> Operator:
+        require(all(tensor.is_constant for tensor in node.inputs[1:]), "its scale or bias is computed")
+        return IntegerLayerNorm(self.axis, self.epsilon, rounding=Rounding.NEAREST)
 
 
 class JoinedLayerNorm(Compute):

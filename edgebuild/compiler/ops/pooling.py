@@ -89,7 +89,8 @@ class AvgPool(Pool):
 
     def integer_form(self, node: Node) -> Operator:
         require(self.window.rank == 2, "it has no integer form")
-        is_like_micro = self.is_plain and node.inputs[0].q.equals(node.output.q)
+        x, y = node.inputs[0], node.output
+        is_like_micro = self.is_plain and x.dtype == y.dtype and x.q.equals(y.q)
         return replace(self, rounding=Rounding.MICRO if is_like_micro else Rounding.NEAREST)
 
     def count(self, view: Sliding, dtype: str) -> Expr:

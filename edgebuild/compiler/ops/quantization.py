@@ -160,6 +160,7 @@ class Affine(Elementwise):
     """x * factors + addends, of the real values of a quantised x. The other inputs are float constants."""
 
     name = "scale"
+    integer_types = ("int8", "int16")
 
     def activations(self, node: Node) -> Sequence[Tensor]:
         return [node.inputs[0], node.output]
@@ -168,7 +169,9 @@ class Affine(Elementwise):
         x, factors, addends = node.inputs
         slopes = np.asarray(factors.value * x.q.scale / node.output.q.scale)
         offsets = np.asarray(addends.value / node.output.q.scale)
-        reach = float((255 * np.abs(slopes) + np.abs(offsets)).max())
+        reach = float(
+            ((255 if x.dtype == "int8" else most_steps(x)) * np.abs(slopes) + np.abs(offsets)).max()
+        )
         require(reach < 2**20, "its constants are too large")
         bits = 30 - max(math.ceil(reach), 1).bit_length()
         slope = look_up(np.rint(slopes * 2**bits), index, "int32")

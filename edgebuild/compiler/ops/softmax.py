@@ -20,10 +20,16 @@ from edgebuild.compiler.ops.composite import Composite, parts_of
 from edgebuild.compiler.ops.reduction import ArgExtreme, Reduce, kept_shape, log_sum_exp, reduced
 
 _INPUT_BITS = 5  # whole bits of the distance to a row's maximum
+_POWER_BITS = 24
 
 
 def _fixed(step: float) -> float:
     return float(min(step * 2 ** (31 - _INPUT_BITS), 2**31 - 1))
+
+
+def _powers(step: float) -> Tensor:
+    """Returns exp(-d * step) in fixed point, for each d that a byte holds."""
+    return Tensor.constant("", np.round(np.exp(-step * np.arange(256)) * 2**_POWER_BITS).astype(np.int32))
 
 
 def distances_that_count(step: float) -> Array:
@@ -53,7 +59,7 @@ class Softmax(Operator):
 
     def check(self, node: Node) -> None:
         if self.rounding:
-            integers.check_activations([*node.inputs, node.output])
+            integers.check_activations([*node.inputs, node.output], ("int8", "int16"))
         if self.rounding is Rounding.MICRO:
             objection = self._objection_of_micro(node)
             require(not objection, objection)
@@ -99,6 +105,8 @@ class Softmax(Operator):
 
     def _objection_of_micro(self, node: Node) -> str:
         y = node.output
+        if (node.inputs[0].dtype, y.dtype) != ("int8", "int8"):
+            return "it is not int8"
         if self.axis != y.rank - 1:
             return "it is not along the last axis"
         if (y.q.scale, y.q.zero_point) != (1 / 256, -128):
@@ -116,12 +124,15 @@ class Softmax(Operator):
 
     def _to_any_scale(self, builder: Builder, node: Node) -> Tensor:
         (x,), axes = node.inputs, (self.axis,)
-        powers = np.round(np.exp(-self.beta * x.q.scale * np.arange(256)) * 2**24)
-        table = Tensor.constant("", powers.astype(np.int32))
+        lower, upper = (_powers(self.beta * x.q.scale * steps) for steps in (1, 256))
         largest = builder.add(Reduce(axes, "max"), x)
 
         def exponential(value: Expr, index: Index) -> Expr:
-            return load(table, [load(largest, index).to(INDEX) - value.to(INDEX)]).to("int64")
+            distance = load(largest, index).to(INDEX) - value.to(INDEX)
+            if x.dtype == "int8":
+                return load(lower, [distance]).to("int64")
+            factors = load(lower, [distance % 256]), load(upper, [distance / 256])
+            return (factors[0].to("int64") * factors[1].to("int64")) >> _POWER_BITS
 
         def total(index: Index) -> Expr:
             return reduced("sum", x, axes, index, lambda value: exponential(value, index))

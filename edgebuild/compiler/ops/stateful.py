@@ -101,7 +101,8 @@ def _dense(builder: Builder, x: Tensor, weights: Tensor, bias: Tensor | None, li
         bias = builder.made(np.zeros(weights.shape[0]), sums)
     elif bias.dtype != sums:
         bias = builder.add(Cast(sums), bias)
-    return builder.add(InnerDense(x.shape[:1], rounding=Rounding.MICRO), x, weights, bias, like=like)
+    layer = InnerDense(x.shape[:1], rounding=Rounding.MICRO, may_widen=True)
+    return builder.add(layer, x, weights, bias, like=like)
 
 
 def _gate_products(

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from edgebuild.compiler.ir.expr import Expr, load, look_up
 from edgebuild.compiler.ir.fixedpoint import Multiplier
 from edgebuild.compiler.ir.graph import Node, Tensor
-from edgebuild.compiler.ir.operator import Operator, Trait
+from edgebuild.compiler.ir.operator import Operator, Rounding, Trait
 from edgebuild.compiler.ir.rules import require
 from edgebuild.compiler.ir.types import Array
 from edgebuild.compiler.ops import integers
@@ -18,12 +18,14 @@ from edgebuild.compiler.ops.weights import check_real, has_integers
 from edgebuild.units import format_shape
 
 
+@dataclass(frozen=True, eq=False)
 class Weighted(FormulaOperator):
     """In its integer form, the sums have the type of the bias. A float layer may have integer weights."""
 
     traits = Trait.WEIGHTED | Trait.RESCALES | Trait.CLAMPS_INTEGERS
     integer_types = ("int8", "int16")
-    may_widen: ClassVar[bool] = False  # from int8 inputs to an int16 result
+
+    may_widen: bool = field(default=False, kw_only=True)  # from int8 inputs to an int16 result
 
     def is_plain(self, node: Node) -> bool:
         """Says whether it is a usual layer, which has kernels and an integer form of its own."""
@@ -78,7 +80,8 @@ class Weighted(FormulaOperator):
 
     def integer_form(self, node: Node) -> Operator:
         require(self.is_plain(node) and node.inputs[1].dtype == "int8", "it has no integer form")
-        return super().integer_form(node)
+        widens = (node.inputs[0].dtype, node.output.dtype) == ("int8", "int16")
+        return replace(self, rounding=Rounding.MICRO, may_widen=widens)
 
     def macs(self, node: Node) -> int:
         return node.output.size * math.prod(node.inputs[1].shape[1:])

@@ -16,18 +16,21 @@ from edgebuild.compiler.ir.formula import Formula
 from edgebuild.compiler.ir.graph import Graph, Node, Tensor, decomposed
 from edgebuild.compiler.ir.operator import UNLIMITED, Limits, Rounding, Trait
 from edgebuild.compiler.ir.rules import UnsupportedError, require
-from edgebuild.compiler.ir.types import Array, Quantization, replaced
+from edgebuild.compiler.ir.types import Array, Quantization
 from edgebuild.compiler.ir.verifier import check_node
 from edgebuild.compiler.ops.base import Compute
+from edgebuild.compiler.ops.curves import Curve
 from edgebuild.compiler.ops.integers import EVERY_BYTE
-from edgebuild.compiler.ops.quantization import Affine, Lookup
+from edgebuild.compiler.ops.movement import view
+from edgebuild.compiler.ops.quantization import Affine, Lookup, Requantize
+from edgebuild.compiler.passes.stored_constants import layer_parameters, stored_constant, with_stored_weights
 
 _DEEPEST = 24  # float nodes that one integer result may stand for
 
 
 def to_integers(graph: Graph) -> Graph:
     if not any(node.has(Trait.QUANTIZES | Trait.DEQUANTIZES) for node in decomposed(graph.nodes)):
-        return replace(graph, nodes=list(map(_with_stored_weights, graph.nodes)))
+        return replace(graph, nodes=list(map(with_stored_weights, graph.nodes)))
     lowering = _Lowering()
     for node in _in_parts(graph.nodes):
         lowering.visit(node)
@@ -41,41 +44,11 @@ def float_layers(graph: Graph) -> list[str]:
     for node in decomposed(graph.nodes) if graph.is_quantized else ():
         if node.is_quantized or after.intersection(node.inputs) or node.macs:
             after.update(node.outputs)
-            if node.output.dtype == "float32" and not node.has(
-                Trait.DEQUANTIZES | Trait.VIEW | Trait.PERMUTES
-            ):
+            is_free = node.has(Trait.DEQUANTIZES | Trait.VIEW | Trait.PERMUTES)
+            is_float = node.output.dtype == "float32" and not is_free
+            if is_float or any(map(float_layers, node.operator.regions)):
                 names.append(node.name)
     return list(dict.fromkeys(names))
-
-
-def _with_stored_weights(node: Node) -> Node:
-    """Gives a float layer the integers that its weights were dequantised from, which take less room."""
-    if not (node.has(Trait.WEIGHTED) and node.output.dtype == "float32"):
-        return node
-    x, weights, *others = node.inputs
-    if not (weights.is_constant and weights.quantization and weights.dtype == "float32"):
-        return node
-    try:
-        stored = _in_blocks(weights) if weights.q.block_size else _stored_constant(weights)
-        smaller = replace(node, inputs=[x, stored, *others])
-        check_node(smaller)
-    except UnsupportedError:
-        return node
-    return smaller
-
-
-def _in_blocks(real: Tensor) -> Tensor:
-    """Returns the integers that a constant was dequantised from, block by block."""
-    parameters, size = real.q, real.shape[real.q.axis]
-    blocks = np.arange(size) // parameters.block_size
-    fitting = replaced(real.shape, parameters.axis, blocks[-1] + 1)
-    require(parameters.scales.shape == fitting, "its blocks were rearranged")
-    scales, zero_points = (
-        part.take(blocks, parameters.axis) for part in (parameters.scales, parameters.zero_points)
-    )
-    stored = (np.rint(real.value / np.where(scales == 0, 1, scales)) + zero_points).astype(np.int8)
-    require(np.array_equal(parameters.real_values(stored), real.value), "its blocks were rearranged")
-    return Tensor.constant(real.name, stored, parameters)
 
 
 def _in_parts(nodes: Sequence[Node]) -> Iterator[Node]:
@@ -83,8 +56,20 @@ def _in_parts(nodes: Sequence[Node]) -> Iterator[Node]:
         yield from [node] if node.parts is None or node.has(Trait.STAYS_FLOAT) else _in_parts(node.parts)
 
 
-def _like(real: Tensor, quantization: Quantization) -> Tensor:
-    return Tensor(real.name, real.shape, "int8", quantization)
+def _like(real: Tensor, stored: Tensor) -> Tensor:
+    """Returns a tensor in place of `real`, with the type and scale of `stored`."""
+    return Tensor(real.name, real.shape, stored.dtype, stored.q)
+
+
+def _short(x: Tensor, finer_by: int = 1) -> Tensor:
+    """Returns an int16 tensor that can hold the values of an int8 one."""
+    return Tensor(x.name, x.shape, "int16", Quantization(x.q.scales / finer_by, np.zeros(1, np.int64)))
+
+
+def _every_value(x: Tensor) -> Array:
+    """Returns what each integer of a tensor stands for, in the order of the entries of its tables."""
+    stored = EVERY_BYTE.view(np.int8) if x.dtype == "int8" else np.arange(-(2**15), 2**15)
+    return fixedpoint.dequantize(stored, x.q)
 
 
 def _read_by(node: Node) -> Sequence[Tensor]:
@@ -97,8 +82,8 @@ class _Lowering:
         self.nodes: list[Node] = []
         self._makers: dict[Tensor, Node] = {}
         self._signed: dict[Tensor, Tensor] = {}  # for a uint8 tensor, the int8 one with the same real values
-        self._exact: dict[Tensor, Tensor] = {}  # for a float tensor, the same
-        self._tables: dict[Tensor, tuple[Tensor, Array]] = {}  # for a float function of one int8 tensor
+        self._exact: dict[Tensor, Tensor] = {}  # for a float tensor, the int8 or int16 one
+        self._tables: dict[Tensor, tuple[Tensor, Array]] = {}  # for a float function of one such tensor
 
     def visit(self, node: Node) -> None:
         x, y = node.inputs[0], node.output
@@ -119,7 +104,7 @@ class _Lowering:
         if node.has(Trait.VIEW) and x not in self._signed:
             self.nodes.append(node)
             return
-        signed = y if y.dtype == "int8" else replace(y, dtype="int8", quantization=y.q.shifted(-128))
+        signed = y if y.dtype != "uint8" else replace(y, dtype="int8", quantization=y.q.shifted(-128))
         if node.has(Trait.VIEW):
             self.nodes.append(replace(node, inputs=[self._signed[x]], outputs=[signed]))
         else:
@@ -134,19 +119,20 @@ class _Lowering:
     def _as_signed(self, x: Tensor) -> Tensor:
         if x.dtype == "uint8" and x not in self._signed:
             table = (EVERY_BYTE ^ 128).view(np.int8)
-            self._signed[x] = self._look_up(x.name, x, table, _like(x, x.q.shifted(-128)))
+            signed = Tensor(x.name, x.shape, "int8", x.q.shifted(-128))
+            self._signed[x] = self._look_up(x.name, x, table, signed)
         return self._signed.get(x, x)
 
     def _know(self, real: Tensor, stored: Tensor) -> None:
         self._exact[real] = stored
-        self._tables[real] = stored, fixedpoint.dequantize(EVERY_BYTE.view(np.int8), stored.q)
+        self._tables[real] = stored, _every_value(stored)
 
     def _follow(self, node: Node) -> None:
         """Notes what a float result is in terms of integers, where nothing is lost by that."""
         first, *others = (self._exact.get(tensor) for tensor in _read_by(node) if tensor.dtype == "float32")
-        if first and all(other and other.q.equals(first.q) for other in others):
+        if first and all(other and _are_alike(other, first) for other in others):
             try:
-                stored = _like(node.output, first.q)
+                stored = _like(node.output, first)
                 self._move(node, stored, UNLIMITED, self._exact.__getitem__, is_exact=True)
                 self._know(node.output, stored)
                 return
@@ -155,18 +141,20 @@ class _Lowering:
         self._tabulate(node)
 
     def _tabulate(self, node: Node) -> None:
-        """Notes a result for each byte, if the node is a function of one int8 tensor, element by element."""
+        """Notes a result for each integer, if the node is an elementwise function of one such tensor."""
         formula = node.formula
         assert formula is not None
         if not all(x in self._tables and formula.reads_in_step(x) for x in formula.inputs):
             return
         source, *others = {self._tables[x][0] for x in formula.inputs}
-        at = counter(256)
+        if others or source.shape != node.output.shape:
+            return
+        at = counter(2**source.element_type.bits)
         entries = {
             read: load(Tensor.constant("", self._tables[read.value][1]), [at]) for read in formula.loads
         }
         body = rewritten(formula.body, entries)
-        if not others and body.counters == {at} and source.shape == node.output.shape:
+        if body.counters == {at}:
             self._tables[node.output] = source, evaluate(Formula((at,), body), {})
 
     def _add(self, node: Node) -> Tensor:
@@ -177,6 +165,26 @@ class _Lowering:
     def _look_up(self, name: str, x: Tensor, table: Array, y: Tensor) -> Tensor:
         return self._add(Node.of(Lookup(table), name, [x], y))
 
+    def _convert(self, name: str, x: Tensor, y: Tensor, clamp: Limits = UNLIMITED) -> Tensor:
+        """Gives `y` the real values of `x`, which has another type or scale."""
+        return self._add(Node.of(Requantize(clamp=clamp, rounding=Rounding.MICRO), name, [x], y))
+
+    def _from_table(self, name: str, real: Tensor, out: Tensor, clamp: Limits) -> Tensor:
+        """Computes `out` for a `real` tensor that is a function of one integer tensor."""
+        source, values = self._tables[real]
+        if source.dtype == out.dtype == "int8":
+            return self._look_up(name, source, _quantize(np.clip(values, *clamp), out), out)
+        given = _every_value(source)
+        if np.array_equal(values, given.clip(values.min(), values.max())):
+            low, high = np.clip([values.min(), values.max()], *clamp).tolist()
+            changes_nothing = _are_alike(source, out) and (low, high) == (given.min(), given.max())
+            if changes_nothing:
+                return self._add(view(name, source, out))
+            return self._convert(name, source, out, (low, high))
+        if source.dtype == "int8":
+            return self._look_up(name, source, _quantize(np.clip(values, *clamp), out), out)
+        return self._add(Node.of(Curve.through(values, out, clamp), name, [source], out))
+
     def _round(self, real: Tensor, out: Tensor, clamp: Limits, depth: int) -> Tensor:
         """Computes `out`, which is `real` clamped and quantised, without float arithmetic."""
         if real.is_constant:
@@ -185,8 +193,7 @@ class _Lowering:
         if not node or not depth:
             raise UnsupportedError("it does not come from integers")
         if real in self._tables:
-            source, values = self._tables[real]
-            return self._look_up(node.name, source, _quantize(np.clip(values, *clamp), out), out)
+            return self._from_table(node.name, real, out, clamp)
         low, high = np.clip(node.operator.clamp, *clamp).tolist()
         clamp = (low, high)
         if node.has(Trait.ONLY_CLAMPS):
@@ -198,7 +205,7 @@ class _Lowering:
             return self._add(Node.of(Affine(clamp=clamp, rounding=Rounding.NEAREST), node.name, inputs, out))
         if node.has(Trait.RESCALES):
             return self._arithmetic(node, out, clamp)
-        return self._move(node, out, clamp, lambda x: self._round(x, _like(x, out.q), clamp, depth - 1))
+        return self._move(node, out, clamp, lambda x: self._round(x, _like(x, out), clamp, depth - 1))
 
     def _move(
         self,
@@ -220,18 +227,18 @@ class _Lowering:
             if part.op == "load":
                 require(not is_exact or not part.value.is_constant, "a constant would be rounded")
                 inputs[part.value] = inputs.get(part.value) or stored(part.value)
-                return Expr("load", "int8", part.args, inputs[part.value])
+                return Expr("load", out.dtype, part.args, inputs[part.value])
             if part.op == "constant":
                 value = _quantize(np.clip(part.value, *clamp), out)
                 is_kept = fixedpoint.dequantize(value, out.q) == part.value
                 require(not is_exact or is_kept, "a constant would be rounded")
-                return constant(value, "int8")
+                return constant(value, out.dtype)
             require(part.op.removeprefix("reduce_") in ("where", "min", "max"), "it computes")
             if part.op != "where":
-                return Expr(part.op, "int8", list(map(convert, part.args)), part.value)
+                return Expr(part.op, out.dtype, list(map(convert, part.args)), part.value)
             condition, then, otherwise = part.args
             require(_is_by_place(condition), "it chooses by value")
-            return Expr("where", "int8", [condition, convert(then), convert(otherwise)])
+            return Expr("where", out.dtype, [condition, convert(then), convert(otherwise)])
 
         return self._add(Compute.replacing(node, replace(node.formula, body=convert(node.formula.body)), out))
 
@@ -266,22 +273,46 @@ class _Lowering:
     def _operand(self, real: Tensor) -> Tensor:
         if real.is_constant:
             require(real.quantization and real.q.scales.size == 1, "a constant is not quantised")
-            return _stored_constant(real)
+            return stored_constant(real)
         if real not in self._exact and real in self._tables:  # such as a ReLU with no quantise after it
             source, values = self._tables[real]
-            table = _quantize(values, source)
-            require((fixedpoint.dequantize(table, source.q) == values).all(), "its input is float")
-            self._exact[real] = self._look_up(self._makers[real].name, source, table, _like(real, source.q))
+            kept = fixedpoint.dequantize(_quantize(values, source), source.q)
+            require((kept == values).all(), "its input is float")
+            self._exact[real] = self._from_table(
+                self._makers[real].name, real, _like(real, source), UNLIMITED
+            )
         require(real in self._exact, "its input is float")
         return self._exact[real]
 
     def _arithmetic(self, node: Node, out: Tensor, clamp: Limits) -> Tensor:
+        """Adds a node's integer form. If that cannot mix the types that it is given, it works in int16."""
+        count = 1 if node.has(Trait.WEIGHTED | Trait.REAL_PARAMETERS) else len(node.inputs)
+        operands = list(map(self._operand, node.inputs[:count]))
+        types = {x.dtype for x in operands}
+        if len(types) == 1:
+            try:
+                return self._add_integer_form(node, operands, out, clamp)
+            except UnsupportedError:
+                if types == {out.dtype}:
+                    raise
+        operands = [self._widened(node.name, x) for x in operands]
+        if out.dtype == "int16":
+            return self._add_integer_form(node, operands, out, clamp)
+        result = self._add_integer_form(node, operands, _short(out, finer_by=128), clamp)
+        return self._convert(node.name, result, out)
+
+    def _widened(self, name: str, x: Tensor) -> Tensor:
+        if x.dtype == "int16":
+            return x
+        if x.is_constant:
+            return Tensor.constant(x.name, x.value.astype(np.int16) - x.q.zero_point, _short(x).q)
+        return self._convert(name, x, _short(x))
+
+    def _add_integer_form(self, node: Node, operands: list[Tensor], out: Tensor, clamp: Limits) -> Tensor:
+        others = node.inputs[len(operands) :]
         if node.has(Trait.WEIGHTED):
-            x = self._operand(node.inputs[0])
-            inputs = [x, *_layer_parameters(x, *node.inputs[1:])]
-        else:
-            inputs = list(map(self._operand, node.inputs))
-        stored = replace(node, inputs=inputs, outputs=[out])
+            others = layer_parameters(*operands, *others)
+        stored = replace(node, inputs=[*operands, *others], outputs=[out])
         return self._add(replace(stored, operator=replace(node.operator.integer_form(stored), clamp=clamp)))
 
 
@@ -295,32 +326,13 @@ def _can_be_bias(addend: Tensor, layer: Node) -> bool:
     return aligned == channels and addend.size == math.prod(channels)
 
 
+def _are_alike(first: Tensor, second: Tensor) -> bool:
+    return first.dtype == second.dtype and first.q.equals(second.q)
+
+
 def _is_by_place(condition: Expr) -> bool:
     return all(read.value.dtype != "float32" for read in Formula((), condition).loads)
 
 
 def _quantize(values: Array, like: Tensor) -> Array:
-    return fixedpoint.quantize(values, like.q.scale, like.q.zero_point, "int8", to_even=True)
-
-
-def _stored_constant(real: Tensor) -> Tensor:
-    """Returns the integers that a constant was dequantised from, if its scales go with its first axis."""
-    count = real.q.scales.size
-    require(count in (1, *real.shape[:1]) and not real.q.block_size, "its scales are not by output channel")
-    rows, scales = real.value.reshape(count, -1), real.q.scales[:, None]
-    require(scales.all(), "a scale is 0")
-    steps = np.rint(rows / scales)
-    stored = steps + real.q.zero_points[:, None]
-    is_whole = np.array_equal(steps.astype(np.float32) * scales, rows)
-    require(is_whole and stored.min() >= -128 and stored.max() <= 127, "its scales are not by output channel")
-    return Tensor.constant(real.name, stored.astype(np.int8).reshape(real.shape), replace(real.q, axis=0))
-
-
-def _layer_parameters(x: Tensor, weights: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-    require(weights.is_constant and weights.quantization, "its weights are float")
-    require(bias.is_constant, "its bias is computed")
-    stored = _stored_constant(weights)
-    sums = np.rint(bias.value / (x.q.scale * stored.q.scales.astype(np.float64)))
-    offsets = stored.value.reshape(len(sums), -1).astype(np.int64) - stored.q.zero_points[:, None]
-    require((np.abs(sums) + 255 * np.abs(offsets).sum(1) < 2**31).all(), "its sums could overflow")
-    return stored, Tensor.constant(bias.name, sums.astype(np.int32))
+    return fixedpoint.quantize(values, like.q.scale, like.q.zero_point, like.dtype, to_even=True)

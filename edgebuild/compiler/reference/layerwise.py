@@ -14,6 +14,9 @@ from edgebuild.units import shortened
 
 FLOAT_TOLERANCE = 1e-3  # of a float layer's largest magnitude
 _NOISE = 1e-6  # of the largest magnitude so far: where large values cancel, their rounding errors are left
+_STEPS_OF_SHORTS = 16  # kernels for 16 bits keep some 16 bits of their factors and tables
+# A value that rounds the other way changes all later rounds, so only a loop's mean error is judged.
+_SHARE_IN_LOOPS = 1 / 128  # of the type's range
 
 
 class Judge:
@@ -50,6 +53,10 @@ class Judge:
             )
 
 
+def _rounds_in_a_loop(node: Node) -> bool:
+    return node.operator.most_rounds > 1 and any(region.is_quantized for region in node.operator.regions)
+
+
 def check(graph: Graph, inputs: Sequence[Array], runtime: str, theirs: Values) -> None:
     """Runs each of our layers on the runtime's inputs to it, and compares the results."""
     judge = Judge(f"{runtime}'s")
@@ -62,7 +69,13 @@ def check(graph: Graph, inputs: Sequence[Array], runtime: str, theirs: Values) -
                 expected = theirs[y].reshape(y.shape)
                 if (expected.dtype.name, y.dtype) == ("uint8", "int8"):
                     expected = np.asarray(expected ^ 128).view(np.int8)
-                judge.compare(node, y, results[at], expected, slack=slack[at])
+                if _rounds_in_a_loop(node) and y.dtype in ("int8", "int16"):
+                    mean_error = np.abs(results[at] - expected.astype(np.float64)).mean()
+                    steps = _SHARE_IN_LOOPS * 2**y.element_type.bits
+                    judge.compare(node, y, expected, expected + mean_error, steps)
+                else:
+                    steps = _STEPS_OF_SHORTS if y.dtype == "int16" and y.quantization else 1.0
+                    judge.compare(node, y, results[at], expected, steps, slack[at])
                 results[at] = expected
         return results
 

@@ -42,7 +42,20 @@ class Options:
         default=10.0,
     )
     mixed_precision: bool = setting(
-        Flag(), "Whether to [leave layers in float](#mixed-precision) that int8 would harm", default=True
+        Flag(), "Whether to give [more bits](#mixed-precision) to what int8 would harm", default=True
+    )
+    io: str = setting(
+        Choice("type", ("float", "int8", "uint8", "int16")),
+        "The type of the [inputs and outputs](#without-floats) that were floats",
+        default="float",
+    )
+    activations: str = setting(
+        Choice("type", ("int8", "int16")), "The type of the tensors between the layers", default="int8"
+    )
+    weights: str = setting(
+        Choice("type", ("int8", "int4")),
+        "The type of convolutions' and dense layers' weights",
+        default="int8",
     )
 
 

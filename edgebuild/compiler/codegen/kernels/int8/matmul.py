@@ -28,6 +28,8 @@ def _accepts(group: Group, target: Target) -> bool:
     a, b = node.inputs
     if len(group.nodes) > 1 or not node.operator.rounding or b.dtype != "int8" or b.q.scales.size > 1:
         return False
+    if node.output.dtype != "int8":
+        return False
     stacks = math.prod(node.output.shape[:-2])
     has_plain_stacks = all(math.prod(x.shape[:-2]) in (1, stacks) for x in (a, b))
     is_worth_it = min(*a.shape[-2:], b.shape[-1]) >= _FEWEST and target.goal.several_pixels

@@ -1,7 +1,7 @@
 """What kernels with weights share: where their sums start, and the way from those to the output."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +44,7 @@ def is_layer(group: Group) -> bool:
     if not operator.is_plain(node):
         return False
     if operator.rounding:
-        return x.dtype == node.output.dtype == weights.dtype == "int8"
+        return x.dtype == weights.dtype == "int8"
     return x.dtype == "float32" and (
         not has_integers(weights) or (stored_bits(weights) == 8 and weights.q.is_by_row)
     )
@@ -169,6 +169,9 @@ class Layer:
         # Channel by channel, so that few of the parameters are needed at a time.
         order = sorted(range(len(pieces)), key=lambda number: pieces[number].channel.offset)
         steps = {number: self._rescale.steps(pieces[number].sums, pieces[number].channel) for number in order}
+        if self._node.output.dtype == "int16":
+            yield from self._shorts(pieces, steps)
+            return
         # Arm narrows two vectors as cheaply as four, and x86 does not.
         sets = self._runs(pieces) if self._code.has("neon") else [list(range(len(pieces)))]
         for numbers in (own[first : first + 4] for own in sets for first in range(0, len(own), 4)):
@@ -183,6 +186,15 @@ class Layer:
             for run in self._runs(four):
                 wanted = [number * lanes + lane for number in run for lane in range(four[number].size)]
                 yield _first_lanes(stored, wanted), [four[number] for number in run]
+
+    def _shorts(
+        self, pieces: Sequence[Piece], steps: Mapping[int, Value]
+    ) -> Iterator[tuple[Value, Sequence[Piece]]]:
+        """Yields the int16 result of each piece, whose zero point is 0."""
+        low, high = output_range(self._node)
+        for number, piece in enumerate(pieces):
+            stored = steps[number].at_least(low).at_most(high).to("int16")
+            yield _first_lanes(stored, range(piece.size)), [piece]
 
     def _runs(self, pieces: Sequence[Piece]) -> list[list[int]]:
         """Groups the numbers of pieces that follow each other both in the lanes and in the output."""

@@ -42,13 +42,15 @@ def _axis(operator: Operator) -> int:
 
 def _parameters(operator: Operator) -> Quantization | None:
     """Returns them if they are constants of a kind that integer kernels take."""
-    if not operator.are_constant(1, 2) or _stored_type(operator) not in BYTES or operator.get("block_size"):
+    dtype = _stored_type(operator)
+    if not operator.are_constant(1, 2) or dtype not in (*BYTES, "int16") or operator.get("block_size"):
         return None
     scales = operator.constant(1).astype(np.float32).reshape(-1)
     zero_points = operator.constant(2).reshape(-1) if operator.has(2) else np.zeros(1)
-    if not np.all(np.isfinite(scales) & (scales > 0)):
+    if not np.all(np.isfinite(scales) & (scales > 0)) or (dtype == "int16" and zero_points.any()):
         return None
-    return Quantization(scales, np.broadcast_to(zero_points.astype(np.int64), scales.shape), _axis(operator))
+    zero_points = np.broadcast_to(zero_points.astype(np.int64), scales.shape)
+    return Quantization(scales, zero_points, _axis(operator), bits=DTYPES[dtype].bits)
 
 
 def _widened(tensor: Tensor) -> Tensor:
