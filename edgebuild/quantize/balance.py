@@ -114,7 +114,7 @@ def _noise(network: Network, layer: Layer, given: Activity, factors: Array, opti
     activity, (_, values) = given.times(factors), _multiplied(network, layer, 1 / factors)
     others = other_axes(values, layer.weights.output_axis)
     largest = np.abs(values).max(others if options.per_channel else None, keepdims=True)
-    step = largest / (7 if options.weights == "int4" and layer.weights.may_be_int4 else 127)
+    step = largest / (7 if options.weights == "int4" and layer.weights.int4_inputs else 127)
     squares = np.broadcast_to(activity.squares[layer.weights.input_channels(values.shape)], values.shape)
     steps = _ACTIVATION_STEPS * (256 if options.activations == "int16" else 1)
     return float((activity.peaks.max() / steps) ** 2 * (values**2).sum() + (step**2 * squares).sum())

@@ -65,8 +65,8 @@ class Calibrator:
     def _observers(self) -> dict[str, Observer]:
         observers = {name: Observer(self._options) for name in self._network.shapes}
         for name in observers:
-            if (reader := self._network.only_reader(name)) and reader.has(Trait.SOFTMAX):
-                observers[name] = ScoreObserver(self._options, reader.axis)
+            if softmax := _softmax_of(self._network, name):
+                observers[name] = ScoreObserver(self._options, softmax.axis)
         return observers
 
     def _results(self, samples: Iterable[Feeds], tensors: Sequence[str]) -> Iterator[list[Array]]:
@@ -88,11 +88,22 @@ def _copied(feeds: Feeds) -> dict[str, Array]:
     return {name: array.copy() for name, array in feeds.items()}
 
 
+def _softmax_of(network: Network, tensor: str) -> Layer | None:
+    """Returns the softmax that alone reads a tensor, at most after changes of shape that keep its rows."""
+    reader = network.only_reader(tensor)
+    if not reader or reader.has(Trait.SOFTMAX):
+        return reader
+    if not reader.has(Trait.RESHAPES) or reader.outputs[0] not in network.shapes:
+        return None
+    softmax = _softmax_of(network, reader.outputs[0])
+    keeps_rows = network.shapes[tensor][-1:] == network.shapes[reader.outputs[0]][-1:]
+    return softmax if softmax and softmax.axis == -1 and keeps_rows else None
+
+
 def _masking_sums(network: Network) -> list[Layer]:
     """Lists the additions whose result only a softmax reads."""
-    adds = (layer for layer in network.layers if layer.has(Trait.ADDS))
     return [
-        add for add in adds if (reader := network.only_reader(add.outputs[0])) and reader.has(Trait.SOFTMAX)
+        layer for layer in network.layers if layer.has(Trait.ADDS) and _softmax_of(network, layer.outputs[0])
     ]
 
 

@@ -49,7 +49,7 @@ class Parts:
         self.names: list[str] = []
         self._places: list[tuple[int, Array]] = []
         for position, (output, numbers) in enumerate(
-            zip(graph.outputs, parts_of_outputs(graph), strict=True)
+            zip(graph.outputs, parts_of_outputs(graph, for_quantizing=True), strict=True)
         ):
             own = (
                 [number for number in np.unique(numbers) if number != CONSTANT]

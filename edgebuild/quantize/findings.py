@@ -79,10 +79,8 @@ def raised(search: Search) -> list[dict[str, Any]]:
             "what": "weights" if remedy.fault.source.kind == "weights" else "result",
             "to": remedy.to,
             "snr_db": remedy.ratio,
-            "macs_share": 0.0 if remedy.to == "int8" else _macs_share(network, remedy.layers),
-            "weights_share": 0.0
-            if remedy.to != "int8"
-            else round(weights_share(search.scheme, remedy.layers), 4),
+            "macs_share": _macs_share(network, remedy.layers),
+            "weights_share": round(weights_share(search.scheme, remedy.grown), 4),
         }
         for remedy in search.remedies
     ]

@@ -3,7 +3,8 @@
 import abc
 import enum
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from edgebuild.compiler.ir.graph import Graph
 from edgebuild.compiler.ir.types import Array, Shape
+from edgebuild.errors import InputError, first_line
 from edgebuild.quantize.scheme import Scheme, Source
 
 Feeds = Mapping[str, Array]
@@ -34,7 +36,8 @@ class Trait(enum.Flag):
     FOLLOWS = enum.auto()  # it is not worth a conversion of its own: after floats, it stays float
     CLAMPS = enum.auto()
     ADDS = enum.auto()
-    SOFTMAX = enum.auto()  # along `Layer.axis`
+    RESHAPES = enum.auto()
+    SOFTMAX = enum.auto()  # along `Layer.axis`, which is -1 for the last
     READS_SCORES = enum.auto()  # the greatest values of its input count most, so they are not clipped
     NORMALIZES = enum.auto()  # along the last axis; its other inputs are a gain and a shift
     KEEPS_FACTORS = enum.auto()  # a positive factor on a channel of its input comes out the same
@@ -50,7 +53,7 @@ class Weights:
     input_axis: int | None = None  # None unless each weight belongs to one input channel
     groups: int = 1
     bias: int | None = None  # its position, if it is a constant
-    may_be_int4: bool = False
+    int4_inputs: tuple[str, ...] = ()  # the types of input with which they may be int4
 
     def input_channels(self, shape: Shape) -> Array:
         """Returns the input channel of each weight, in a shape that broadcasts to theirs."""
@@ -115,7 +118,8 @@ class Network(abc.ABC):
     outputs: list[str]
     macs: Counter[str]  # of each layer
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, path: str, graph: Graph) -> None:
+        self.path = path
         self.graph = graph
         self.states: list[tuple[str, str]] = []  # the old and the new tensor, where they are in the interface
         self.layers: list[Layer] = []
@@ -135,8 +139,7 @@ class Network(abc.ABC):
         """Gives the inputs of layers, by each layer's name and position, new values of their own."""
 
     @abc.abstractmethod
-    def open(self, model: Any, tensors: Sequence[str] = ()) -> Session:
-        """Opens this model or one made from it. `tensors` are returned in place of its outputs."""
+    def _open(self, model: Any, tensors: Sequence[str]) -> Session: ...
 
     @abc.abstractmethod
     def simulation(self, scheme: Scheme) -> Simulation: ...
@@ -144,6 +147,14 @@ class Network(abc.ABC):
     @abc.abstractmethod
     def written(self, scheme: Scheme, io: str = "float") -> Any:
         """Returns the quantised model, with this type for the inputs and outputs that were floats."""
+
+    def open(self, model: Any, tensors: Sequence[str] = ()) -> Session:
+        """Opens this model or one made from it. `tensors` are returned in place of its outputs."""
+        if model is self.model:
+            problem = "cannot be run on these samples ({}); check that they are valid inputs for it"
+        else:
+            problem = "cannot be run once it is quantised ({}); name the layers before that in `keep_float`"
+        return _Guarded(lambda: self._open(model, tensors), self.path, problem)
 
     def multiply_before(self, readers: Sequence[str], tensor: str, factors: Array) -> None:
         """Adds a layer that multiplies a NORMALIZES result for the readers with these names."""
@@ -163,6 +174,36 @@ class Network(abc.ABC):
         for layer in self.layers:
             for name in dict.fromkeys(layer.inputs):
                 self.readers[name].append(layer)
+
+
+class _Guarded:
+    """A session that turns what its runtime raises into the user's error. `problem` has a gap for that."""
+
+    def __init__(self, start: Callable[[], Session], path: str, problem: str) -> None:
+        self._path, self._problem = path, problem
+        with self._translating():
+            self._session = start()
+        self.state = self._session.state
+
+    def reset(self) -> None:
+        self._session.reset()
+        self.state = self._session.state
+
+    def __call__(self, feeds: Feeds) -> list[Array]:
+        self._session.state = self.state
+        with self._translating():
+            results = self._session(feeds)
+        self.state = self._session.state
+        return results
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:  # each runtime has exception classes of its own
+            raise InputError(f"{self._path}: {self._problem.format(first_line(error, 200))}") from None
 
 
 def replayed(session: Session, samples: Iterable[Feeds], **further: Array) -> Iterator[list[Array]]:

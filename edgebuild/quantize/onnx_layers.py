@@ -63,7 +63,11 @@ def _product(layer: Layer, given: Mapping[str, Any], stored: Constants) -> Layer
         return replace(layer, role=Role.COMPUTES, operands=(0, 1))
     groups, is_transposed = given.get("group", 1), layer.kind == "Conv" or given.get("transB")
     layout = Weights(
-        (1,), *((0, 1) if is_transposed else (1, 0)), groups, 2 if bias else None, may_be_int4=True
+        (1,),
+        *((0, 1) if is_transposed else (1, 0)),
+        groups,
+        2 if bias else None,
+        int4_inputs=("int8", "int16"),
     )
     if layer.kind == "ConvTranspose":  # in groups, it has no axis of output channels
         layout = replace(layout, output_axis=1 if groups == 1 else None, input_axis=None)
@@ -84,6 +88,7 @@ def _other(
     has_constant_parameters = computed == [0]
     if kind in _MOVING:
         traits = Trait.KEEPS_FACTORS if kind in (*_RESHAPING, "MaxPool") else Trait.NONE
+        traits |= Trait.RESHAPES if kind in _RESHAPING else Trait.NONE
         return replace(layer, role=Role.MOVES, traits=traits, axis=1 if kind == "MaxPool" else -1)
     if kind in _ARITHMETIC:
         traits = (Trait.ADDS if kind == "Add" else Trait.NONE) | (
@@ -95,9 +100,9 @@ def _other(
     if kind in ("BatchNormalization", "Div") and has_constant_parameters:
         return replace(layer, role=Role.COMPUTES, traits=Trait.FOLLOWS)
     if kind == "Softmax":
-        return replace(
-            layer, role=Role.COMPUTES, traits=Trait.SOFTMAX, axis=given.get("axis", -1), limits=(0, 1)
-        )
+        axis = given.get("axis", -1)
+        axis = -1 if axis == len(shapes[layer.outputs[0]]) - 1 else axis
+        return replace(layer, role=Role.COMPUTES, traits=Trait.SOFTMAX, axis=axis, limits=(0, 1))
     if kind == "LayerNormalization" and has_constant_parameters and not any(layer.outputs[1:]):
         channels = shapes[layer.outputs[0]][-1:]
         is_by_channel = all(tuple(stored[name].dims) == channels for name in layer.inputs[1:] if name)

@@ -26,7 +26,7 @@ from edgebuild.quantize.scheme import Scheme
 def read_onnx(path: str, graph: Graph, options: Options) -> tuple[Network, list[str]]:
     """Returns the model, and its layers that `keep_float` names."""
     given = prepare.load(path, graph)
-    network = OnnxNetwork(graph, prepare.simplified(path, given))
+    network = OnnxNetwork(path, graph, prepare.simplified(path, given))
     if not network.has_more_types and {"int16", "int4"} & {options.io, options.activations, options.weights}:
         raise InputError(
             f"{path}: int16 and int4 need opset {prepare.OPSET}, to which this model cannot be converted; "
@@ -36,8 +36,8 @@ def read_onnx(path: str, graph: Graph, options: Options) -> tuple[Network, list[
 
 
 class OnnxNetwork(Network):
-    def __init__(self, graph: Graph, model: onnx.ModelProto) -> None:
-        super().__init__(graph)
+    def __init__(self, path: str, graph: Graph, model: onnx.ModelProto) -> None:
+        super().__init__(path, graph)
         self.model = model
         self.inputs = [tensor.name for tensor in graph.inputs]
         self.outputs = [info.name for info in model.graph.output][len(graph.states) :]
@@ -72,7 +72,7 @@ class OnnxNetwork(Network):
         )
         self._read()
 
-    def open(self, model: onnx.ModelProto, tensors: Sequence[str] = ()) -> Session:
+    def _open(self, model: onnx.ModelProto, tensors: Sequence[str]) -> Session:
         return FedBack(self.graph, model, tensors)
 
     def simulation(self, scheme: Scheme) -> Simulation:

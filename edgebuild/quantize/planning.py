@@ -29,7 +29,7 @@ class Planner:
         self.calibration = calibration
         self.options = options
         self._scales: dict[tuple[str, str], Scale] = {}
-        self._weight_scales: dict[tuple[str, int, str], Scale] = {}
+        self._weight_scales: dict[tuple[str, int, str, bool], Scale] = {}
         # With integer inputs and outputs: each tensor of the interface, and that whose scale it has.
         self.interface: dict[str, str] = {}
         self.fixed_types: dict[str, str] = {}  # of the latter
@@ -51,10 +51,10 @@ class Planner:
             return float(np.abs(self.network.values(tensor)).max(initial=0))
         return max(map(abs, self.calibration.whole_ranges.get(tensor, (0.0,))))
 
-    def weight_scale(self, layer: Layer, position: int, dtype: str) -> Scale:
-        key = (layer.name, position, dtype)
+    def weight_scale(self, layer: Layer, position: int, dtype: str, per_channel: bool) -> Scale:
+        key = (layer.name, position, dtype, per_channel)
         if key not in self._weight_scales:
-            self._weight_scales[key] = self._new_weight_scale(layer, position, dtype)
+            self._weight_scales[key] = self._new_weight_scale(layer, position, dtype, per_channel)
         return self._weight_scales[key]
 
     def _fix_interface(self) -> None:
@@ -91,10 +91,10 @@ class Planner:
             return Scale.between(low, high)
         return Scale.symmetric(max(-low, high), dtype)
 
-    def _new_weight_scale(self, layer: Layer, position: int, dtype: str) -> Scale:
+    def _new_weight_scale(self, layer: Layer, position: int, dtype: str, per_channel: bool) -> Scale:
         assert layer.weights
         values = self.network.values(layer.inputs[position])
-        axis = layer.weights.output_axis if self.options.per_channel else None
+        axis = layer.weights.output_axis if per_channel else None
         if layer.cell is not None:
             largest = np.abs(values).max(weights.other_axes(values, axis), initial=0)
             return Scale.symmetric(np.maximum(largest, _DEAD_ROW * largest.max()), dtype, axis)
@@ -221,14 +221,14 @@ class _Planning:
     def _store_weights(self, layer: Layer, plan: Plan) -> None:
         planner, layout = self._planner, layer.weights
         assert layout
-        is_narrow = layout.may_be_int4 and layer.name not in self._choices.int8_weights
-        dtype, x = planner.options.weights if is_narrow else "int8", plan.operands[layer.operands[0]]
+        x = plan.operands[layer.operands[0]]
+        is_narrow = x.dtype in layout.int4_inputs and layer.name not in self._choices.int8_weights
+        dtype = planner.options.weights if is_narrow else "int8"
+        per_channel = planner.options.per_channel and layer.name not in self._choices.one_scale
         bias = None if layout.bias is None else self._network.values(layer.inputs[layout.bias])
         for position in layout.positions:
-            values, scale = (
-                self._network.values(layer.inputs[position]),
-                planner.weight_scale(layer, position, dtype),
-            )
+            values = self._network.values(layer.inputs[position])
+            scale = planner.weight_scale(layer, position, dtype, per_channel)
             scale = scale if bias is None else weights.with_room_for(bias, x, scale)
             stored = plan.constants[position] = Stored(scale, scale.stored(values))
         if layer.cell is not None:

@@ -15,10 +15,11 @@ from edgebuild.quantize.scheme import Choices, Scheme, Source
 GOOD_DB = 30.0  # nothing is raised above it
 MARGIN_DB = 5.0  # over `min_snr`, for samples other than these
 
+_HARDLY_WORSE = 1.12  # times the noise, or half a decibel
 _MOST_SAMPLES = 16
 _MOST_PRODUCTS = 2 * 10**11  # in all the runs of one search
 _ROUNDS = 3  # a tensor may go to int16, and then to float
-# Costs are shares of all MACs that become float. An int16 one counts half, as does an int4 weight made int8.
+# Costs are shares of all MACs that become float. An int16 one counts half, as do shares of weights that grow.
 _INTEGER_COST = 0.5
 _MOST_COST = 0.5  # with more it would not be a quantised model
 _CHEAP_COST = 0.1  # for a model that passes anyway
@@ -40,11 +41,17 @@ class Remedy:
     fault: Fault
     to: str  # "int8", "int16" or "float"
     layers: list[str]  # whose MACs then take more bits
+    tensor: str = ""  # that becomes int16
 
     @property
     def ratio(self) -> float:
         """Returns the decibels that the fault alone leaves."""
         return decibels(self.fault.noise.max())
+
+    @property
+    def grown(self) -> list[str]:
+        """Names the layers whose int4 weights, or whose tables, take more bits."""
+        return [layer.name for layer in self.fault.layers if self.to == "int8" or layer.role is Role.JOINS]
 
 
 class Analysis:
@@ -107,8 +114,7 @@ class Search:
         self._known: dict[Source, Array] = {}
         self.first_choices = self.choices = choices
         self.remedies: list[Remedy] = []
-        self.scheme = planner.scheme(choices)
-        self.analysis = Analysis(planner, self.scheme, samples, self._known)
+        self._plan()
 
     def run(self) -> None:
         for _ in range(_ROUNDS):
@@ -117,8 +123,41 @@ class Search:
                 self._choose(self.analysis.faults(), noise)
             if len(self.remedies) == before:
                 return
-            self.scheme = self.planner.scheme(self.choices)
-            self.analysis = Analysis(self.planner, self.scheme, self._samples, self._known)
+            self._plan()
+
+    def drop_dense_scales(self) -> None:
+        """Gives one scale each to as many dense layers as leaves the result good, or hardly worse.
+
+        In firmware, a scale for each channel takes 12 bytes, which beside short rows of weights is much.
+        """
+        channels = {
+            name: stored.scale.scales.size
+            for name, plan in self.scheme.plans.items()
+            for stored in plan.constants.values()
+            if stored.integers.ndim == 2 and stored.scale.axis is not None
+        }
+        noise = self.analysis.noise()
+        if not channels or not noise.size:
+            return
+        coarse = self.planner.scheme(replace(self.choices, one_scale=frozenset(channels)))
+        trial = Analysis(self.planner, coarse, self._samples)
+        added = {}
+        for name in channels:
+            source = coarse.plans[name].source(name)
+            added[name] = np.maximum(trial.noise([source]) - self.analysis.noise([source]), 0)
+        allowed = np.maximum(10 ** (-max(GOOD_DB, self._needed_db) / 10), _HARDLY_WORSE * noise)
+        chosen = set()
+        for name in sorted(channels, key=lambda name: added[name].max() / channels[name]):
+            if (noise + added[name] <= allowed).all():
+                noise = noise + added[name]
+                chosen.add(name)
+        self.choices = replace(self.choices, one_scale=frozenset(chosen))
+        self._known.clear()
+        self._plan()
+
+    def _plan(self) -> None:
+        self.scheme = self.planner.scheme(self.choices)
+        self.analysis = Analysis(self.planner, self.scheme, self._samples, self._known)
 
     def _choose(self, faults: list[Fault], measured: Array) -> None:
         # Where errors strengthen each other, all count for more.
@@ -147,19 +186,31 @@ class Search:
         source, network = fault.source, self._network
         names = [layer.name for layer in fault.layers]
         if source.dtype == "int4":
-            return Remedy(fault, "int8", names)
+            return Remedy(fault, "int8", [])
         if source.kind == "tensor" and source.name in self.planner.fixed_types:
             return None
         # Integer inputs and outputs are asked for where floats are dear.
         to_float = Remedy(fault, "float", names) if self.planner.options.io == "float" else None
-        if source.kind == "weights" or source.dtype == "int16" or not network.has_more_types:
+        if source.dtype == "int16" or not network.has_more_types:
             return to_float
-        tensors = [name for name, owner in self.scheme.owners.items() if owner == source.name]
+        tensor = source.name
+        if source.kind == "weights":
+            (layer,) = fault.layers
+            tensor = self.scheme.owners.get(layer.outputs[0], "")  # other constants follow their layer's type
+            if (
+                layer.weights
+                or not tensor
+                or tensor in self.planner.fixed_types
+                or tensor in self.choices.int16_tensors
+            ):
+                return to_float
+        tensors = [name for name, owner in self.scheme.owners.items() if owner == tensor]
         is_float_anyway = any(map(network.is_result, tensors)) and not any(map(network.macs.get, names))
         if (is_float_anyway and to_float) or any(layer.has(Trait.ONLY_INT8) for layer in fault.layers):
             return to_float
-        readers = [layer.name for layer in fault.layers if set(tensors).intersection(layer.inputs)]
-        return Remedy(fault, "int16", names if network.has_uniform_layers else readers)
+        readers = [layer.name for name in tensors for layer in network.readers[name]]
+        widened = [*names, *readers] if network.has_uniform_layers or source.kind == "weights" else readers
+        return Remedy(fault, "int16", list(dict.fromkeys(widened)), tensor)
 
     def _is_worth_it(self, remedy: Remedy, share: float, is_needed: bool) -> bool:
         cost = self._cost([*self.remedies, remedy])
@@ -179,17 +230,16 @@ class Search:
         macs = self._network.macs
         rates: dict[str, float] = {}
         for remedy in sorted(remedies, key=lambda one: one.to == "float"):
-            if remedy.to != "int8":
-                rates |= dict.fromkeys(remedy.layers, 1 if remedy.to == "float" else _INTEGER_COST)
+            rates |= dict.fromkeys(remedy.layers, 1 if remedy.to == "float" else _INTEGER_COST)
         cost = sum(rate * macs[name] for name, rate in rates.items()) / (macs.total() or 1)
-        widened = [name for remedy in remedies if remedy.to == "int8" for name in remedy.layers]
-        return cost + _INTEGER_COST * weights_share(self.scheme, widened)
+        grown = [name for remedy in remedies for name in remedy.grown]
+        return cost + _INTEGER_COST * weights_share(self.scheme, grown)
 
     def _apply(self, remedy: Remedy) -> None:
         choices, source = self.choices, remedy.fault.source
         self.remedies.append(remedy)
         if remedy.to == "int16":
-            self.choices = replace(choices, int16_tensors=choices.int16_tensors | {source.name})
+            self.choices = replace(choices, int16_tensors=choices.int16_tensors | {remedy.tensor})
         elif remedy.to == "int8":
             self.choices = replace(choices, int8_weights=choices.int8_weights | {source.name})
         else:

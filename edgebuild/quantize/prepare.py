@@ -79,6 +79,7 @@ def simplified(path: str, model: onnx.ModelProto) -> onnx.ModelProto:
     # Their order in the file would otherwise differ from run to run.
     result.graph.initializer.sort(key=lambda tensor: tensor.name)
     result.graph.value_info.sort(key=lambda info: info.name)
+    _name_joined_nodes(result.graph, model.graph)
     _name_nodes(result)
     _name_recurrent_outputs(result.graph)
     result = onnx.shape_inference.infer_shapes(result)
@@ -98,6 +99,14 @@ def _with_opset(model: onnx.ModelProto, least: int) -> onnx.ModelProto:
         newer.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", least)])
     )
     return newer
+
+
+def _name_joined_nodes(graph: onnx.GraphProto, given: onnx.GraphProto) -> None:
+    """Gives a GELU or a layer normalisation that was written in parts the name of the last."""
+    makers = {name: node.name for node in given.node for name in node.output}
+    for node in graph.node:
+        if node.op_type in ("Gelu", "LayerNormalization"):
+            node.name = makers.get(node.output[0], node.name)
 
 
 def _name_recurrent_outputs(graph: onnx.GraphProto) -> None:

@@ -78,6 +78,8 @@ def quantize(
     search = Search(Planner(network, found, options), choices, calibrator.first)
     if options.mixed_precision:
         search.run()
+    if options.io != "float" and options.per_channel:
+        search.drop_dense_scales()
     return Quantized(
         network.written(search.scheme, options.io),
         network.model,

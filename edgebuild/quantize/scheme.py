@@ -81,11 +81,12 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Choices:
-    """What has more bits than the options say."""
+    """Where a scheme departs from the options."""
 
     float_layers: Mapping[str, str] = field(default_factory=dict)  # each with the reason
     int16_tensors: frozenset[str] = frozenset()
     int8_weights: frozenset[str] = frozenset()  # by their layers
+    one_scale: frozenset[str] = frozenset()  # the layers whose weights do not have one for each channel
 
 
 @dataclass

@@ -37,6 +37,6 @@ def table(record: Mapping[str, Any]) -> list[str]:
 
 
 def _cost(raised: Mapping[str, Any]) -> str:
-    if raised["to"] == "int8":
+    if raised["weights_share"] > raised["macs_share"]:
         return f"{raised['weights_share']:.1%} of weights"
     return f"{raised['macs_share']:.1%} of MACs"

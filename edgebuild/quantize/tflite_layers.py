@@ -30,9 +30,9 @@ _ONLY_INT8 = (
     *("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "REVERSE_V2", "TILE", "ARG_MAX", "ARG_MIN", "LOG_SOFTMAX"),
 )
 _WEIGHTED = {
-    "CONV_2D": Weights((1,), 0, 3, may_be_int4=True),
-    "DEPTHWISE_CONV_2D": Weights((1,), 3, 0, may_be_int4=True),
-    "FULLY_CONNECTED": Weights((1,), 0, 1, may_be_int4=True),
+    "CONV_2D": Weights((1,), 0, 3, int4_inputs=("int8", "int16")),
+    "DEPTHWISE_CONV_2D": Weights((1,), 3, 0, int4_inputs=("int8",)),  # LiteRT misreads them with int16
+    "FULLY_CONNECTED": Weights((1,), 0, 1, int4_inputs=("int8", "int16")),
     "TRANSPOSE_CONV": Weights((1,), 0),
     "BATCH_MATMUL": Weights((1,), None),
 }
@@ -70,7 +70,8 @@ def described(layer: Layer, options: Any, shapes: Mapping[str, Shape], stored: M
     if kind == "GATHER" and layer.inputs[0] in stored:
         return replace(layer, role=Role.JOINS)
     if kind in _MOVING:
-        return replace(layer, role=Role.MOVES, operands=(1 if kind == "SPLIT" else 0,))
+        traits |= Trait.RESHAPES if kind in _RESHAPING else Trait.NONE
+        return replace(layer, role=Role.MOVES, traits=traits, operands=(1 if kind == "SPLIT" else 0,))
     if kind in (*_JOINING, "PADV2", "SELECT", "SELECT_V2"):
         operands = every_input if kind in _JOINING else (0, 2) if kind == "PADV2" else (1, 2)
         return replace(layer, role=Role.JOINS, operands=operands, traits=traits | Trait.FOLLOWS)

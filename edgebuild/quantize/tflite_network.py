@@ -32,7 +32,7 @@ _FOLDED = ("DEQUANTIZE", "RESHAPE", "TRANSPOSE", "EXPAND_DIMS", "SQUEEZE", "CAST
 def read_tflite(path: str, graph: Graph, options: Options) -> tuple[Network, list[str]]:
     """Returns the model, and its layers that `keep_float` names."""
     try:
-        network = TfliteNetwork(graph)
+        network = TfliteNetwork(path, graph)
     except (RuntimeError, ValueError) as error:
         raise InputError(
             f"{path}: LiteRT cannot run this model ({first_line(error, 150)}), so it cannot be calibrated; "
@@ -44,8 +44,8 @@ def read_tflite(path: str, graph: Graph, options: Options) -> tuple[Network, lis
 class TfliteNetwork(Network):
     has_uniform_layers = True
 
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
+    def __init__(self, path: str, graph: Graph) -> None:
+        super().__init__(path, graph)
         self._file = plain_model(graph.content)
         self._main = self._file.subgraphs[0]
         self._tensors = Tensors(self._file)
@@ -57,7 +57,7 @@ class TfliteNetwork(Network):
         self.macs = Counter()
         for node in graph.nodes:
             self.macs[node.name] += node.macs
-        self.open(self.model)
+        litert(self.model)
 
     @property
     def model(self) -> bytes:
@@ -81,7 +81,7 @@ class TfliteNetwork(Network):
             inputs[position] = self._tensors.add_constant(self._tensors.name(inputs[position]), values)
         self._read()
 
-    def open(self, model: bytes, tensors: Sequence[str] = ()) -> Session:
+    def _open(self, model: bytes, tensors: Sequence[str]) -> Session:
         return _Session(model, self.inputs, tensors, bool(self.graph.states))
 
     def simulation(self, scheme: Scheme) -> Simulation:

@@ -71,6 +71,19 @@ def test_the_bias_takes_up_the_mean_error_of_int4_weights(tmp_path):
     assert np.abs((real - rounded).mean(0)).mean() < 0.4 * (real - rounded).std(0).mean()
 
 
+def test_a_small_output_beside_a_large_one_keeps_its_steps_unless_it_is_dead(tmp_path):
+    m, shape = OnnxModel(), (1, 16)
+    weights = m.random.normal(size=(16, 3)) * [300, 1, 1e-9]
+    content = m.serialize(m.op("Gemm", m.input(shape), m.constant(weights)))
+    assert (
+        decibels(content, quantized(tmp_path, content, shape, mixed_precision=False), shape, np.s_[..., 1])
+        < 6
+    )
+    result = quantized(tmp_path, content, shape)
+    assert decibels(content, result, shape, np.s_[..., 1]) > 30
+    assert float_layers(Subject(tmp_path, result.model.SerializeToString()).graph) == []
+
+
 def test_a_nearly_dead_channel_and_a_dilated_convolution_are_integer(tmp_path):
     m, shape = OnnxModel(), (1, 512, 5, 5)
     weights = m.random.normal(0, 0.02, (4, 512, 3, 3))

@@ -6,6 +6,7 @@ import pytest
 from edgebuild import quantize as library
 from edgebuild.compiler.reference.runs import OwnRun, rows_of
 from edgebuild.compiler.reference.tflite_sessions import open_litert
+from edgebuild.errors import InputError
 from tests.quantize.models import float_nodes, ratio
 from tests.support.random_tflite import RandomModel, random_graph
 from tests.support.tflite_layers import BOTH, FLOAT_ONLY, layer
@@ -62,13 +63,18 @@ def test_random_graphs_keep_their_answers(tmp_path, seed):
 
 @pytest.mark.long
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
-@pytest.mark.parametrize("kind", [*BOTH, *FLOAT_ONLY])
+@pytest.mark.parametrize("kind", sorted({*BOTH, *FLOAT_ONLY} - {"floor_div"}))
 def test_each_operator_keeps_its_answers(tmp_path, kind, dtype):
     real, subject = quantized(
         tmp_path, layer(kind, 0, "float32"), io=dtype, activations=dtype, method="min_max"
     )
     if all(y.dtype == "float32" for y in real.graph.outputs):
         assert decibels(real, subject.graph) > 20
+
+
+def test_a_divisor_that_rounds_to_zero_is_an_error(tmp_path):
+    with pytest.raises(InputError, match=r"cannot be run once it is quantised \(Division by 0"):
+        quantized(tmp_path, layer("floor_div", 0, "float32"), io="int8", method="min_max")
 
 
 def test_an_lstm_has_no_float_left(tmp_path):

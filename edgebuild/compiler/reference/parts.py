@@ -12,16 +12,24 @@ from edgebuild.compiler.ir.types import Array
 CONSTANT = 0  # the number of the part that no input affects
 
 _DECADES = 100  # more than float32 spans
+_DEAD_DECADES = 6
 
 
-def parts_of_outputs(graph: Graph) -> list[Array]:
-    """Returns, for each output, the number of the part that each element belongs to."""
+def parts_of_outputs(graph: Graph, for_quantizing: bool = False) -> list[Array]:
+    """Returns, for each output, the number of the part that each element belongs to.
+
+    `for_quantizing`, a last layer's channels are also told apart by the size of their weights. What is a
+    million times smaller than the rest is then taken for dead, and is no part of its own.
+    """
     wanted, tail = set(graph.outputs), []
     for node in reversed(graph.nodes):
         if node.output in wanted and (_moves(node) or _factors(node) is not None):
             tail.append(node)
             wanted.update(node.inputs)
-    numbers = _Numbers()
+    numbers = _Numbers(_DEAD_DECADES if for_quantizing else _DECADES)
+    for node in graph.nodes if for_quantizing else ():
+        if node.output in wanted and node.has(Trait.WEIGHTED) and node.inputs[1].is_constant:
+            numbers.split_channels(node)
     for node in reversed(tail):
         numbers.follow(node)
     return [numbers.of(output) for output in graph.outputs]
@@ -41,7 +49,8 @@ def _factors(node: Node) -> Array | None:
 
 
 class _Numbers:
-    def __init__(self) -> None:
+    def __init__(self, dead_decades: int) -> None:
+        self._dead_decades = dead_decades
         self._known: dict[Tensor, Array] = {}
         self._count = CONSTANT
 
@@ -61,6 +70,12 @@ class _Numbers:
         factors = _factors(node)
         self._known[node.output] = numbers if factors is None else self._split(numbers, factors)
 
+    def split_channels(self, layer: Node) -> None:
+        weights = layer.inputs[1].in_float().value
+        sizes = np.linalg.norm(weights.reshape(len(weights), -1), axis=1)
+        factors = sizes.reshape(layer.operator.channel_shape(layer))
+        self._known[layer.output] = self._split(self.of(layer.output), factors)
+
     def _moved(self, node: Node) -> Array:
         twins: Mapping[Tensor, Tensor] = {
             x: Tensor("", x.shape, "int32") for x in (*node.inputs, node.output)
@@ -72,6 +87,7 @@ class _Numbers:
         sizes = np.nan_to_num(np.abs(factors.astype(np.float64)))
         with np.errstate(all="ignore"):
             decades = np.nan_to_num(np.log10(sizes.max() / sizes)).clip(0, _DECADES - 1).astype(np.int64)
+        decades = np.where(decades < self._dead_decades, decades, 0)
         if not decades.any():
             return numbers
         pairs, new = np.unique(numbers.astype(np.int64) * _DECADES + decades, return_inverse=True)

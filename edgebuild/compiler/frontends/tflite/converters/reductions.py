@@ -1,6 +1,7 @@
 """Reductions, softmax and normalisations."""
 
 import math
+from dataclasses import replace
 
 from edgebuild.compiler.frontends.tflite.converters.elementwise import REAL
 from edgebuild.compiler.frontends.tflite.converters.operator import (
@@ -41,6 +42,10 @@ def _softmax(operator: Operator) -> Tensor:
     if x.dtype == operator.output.dtype == "int8":
         return operator.add_layer(function, x)
     in_micro = WideningSoftmax(beta) if operator.is_int8 else ShortSoftmax(beta)
+    if operator.output.dtype == "int16" and not is_plain(operator, x) and beta > 0:
+        operator.is_unlike_micro = not in_micro.is_right_for(x, operator.output)
+        if operator.is_unlike_micro:
+            return operator.add(replace(function, rounding=ir.Rounding.NEAREST), x, like=operator.output)
     return _add_either(operator, function, in_micro if operator.output.dtype == "int16" else None)
 
 
