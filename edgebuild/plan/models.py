@@ -132,6 +132,8 @@ class ModelSteps:
             settings = {**self._reading, "data": given.data}
             inputs = {**self._source, **self._files(given.data)}
             tools += ("pandas", "pillow")
+            if self._is_quantized and (given.quantize or {}).get("io", "float") != "float":
+                inputs["quantize"] = f"{os.path.dirname(self._model)}/quantize.json"
         else:
             settings = {**self._reading, "trials": given.trials, "seed": given.seed}
             inputs = self._source

@@ -13,7 +13,7 @@ INSPECT = Stage("inspect", "edgebuild.stages.inspect:run", "Read and describe ea
 QUANTIZE = Stage(
     "quantize",
     "edgebuild.stages.quantize:run",
-    "Make each model that asks for it int8",
+    "Quantise each model that asks for it",
     shows="quantize.txt",
     quotes_paths=True,
 )

@@ -106,7 +106,7 @@ class Settings:
     data: Mapping[str, Any] | None = setting(Source(DATA_KEYS), "[Samples and labels](data.md)", default=None)
     quantize: Mapping[str, Any] | Literal[False] = setting(
         Quantize(),
-        "[Make the model int8 first](quantization.md): the calibration data, or a mapping of options",
+        "[Quantise the model first](quantization.md): the calibration data, or a mapping of options",
         default=False,
     )
     config: str | None = setting(

@@ -50,6 +50,7 @@ class Calibrator:
                 observer.see(np.maximum(values, _LOWEST) if name in maskable else values)
 
         whole = {name: observer.whole_range() for name, observer in observers.items()} | _of_tables(network)
+        whole |= {name: observers[name].likely_range() for name in _decisive(network) & _sums(network)}
         floors = _floors_of_masks(network, whole)
         whole |= {name: (floor, whole[name][1]) for name, floor in floors.items() if name in whole}
         unclipped = _decisive(network) | floors.keys() | _of_tables(network).keys()
@@ -136,6 +137,11 @@ def _of_tables(network: Network) -> dict[str, Range]:
             table = network.values(layer.operand_names[0])
             found[layer.outputs[0]] = float(table.min(initial=0)), float(table.max(initial=0))
     return found
+
+
+def _sums(network: Network) -> set[str]:
+    """Names the results of weighted layers, which have no bounds of their own."""
+    return {layer.outputs[0] for layer in network.layers if layer.weights and layer.cell is None}
 
 
 def _decisive(network: Network) -> set[str]:

@@ -13,6 +13,8 @@ Range = tuple[float, float]
 _STEPS = 255
 MASKED = 1000  # a score that is this far below its row's greatest is taken for masked
 _NEGLIGIBLE = 10  # at this distance, its share is far less than a step of the result
+_FEW = 1000  # values, whose extremes say little of the next one
+_LIKELY_DEVIATIONS = 3.5
 _SMOOTHING = 0.01  # the least weight of a new sample in a moving average
 _CANDIDATES = np.geomspace(1, 1 / 32, 120)  # shares of the whole range
 _LEAST_FOR_ENTROPY = 1 / 4  # below it a step nears one bin, and every histogram looks perfect
@@ -30,6 +32,7 @@ class Observer:
         self.is_finite = True
         self._average = np.zeros(2)
         self._seen = 0
+        self._moments = np.zeros(3)  # the count, sum and sum of squares of the values, while they are few
         self._counts = np.zeros(4 * options.bins)
         self._reach = 0.0
 
@@ -41,6 +44,8 @@ class Observer:
             return
         self.extremes = (min(self.extremes[0], low), max(self.extremes[1], high))
         self._seen += 1
+        few = values.astype(np.float64) if values.size < _FEW else np.zeros(1)
+        self._moments += [values.size, few.sum(), (few**2).sum()]
         self._average += ([low, high] - self._average) * max(1 / self._seen, _SMOOTHING)
         largest = max(-low, high)
         if self._options.method in ("min_max", "moving_average") or not largest:
@@ -56,6 +61,15 @@ class Observer:
     def whole_range(self) -> Range:
         """Returns a range that clips nothing that counts."""
         return self.extremes
+
+    def likely_range(self) -> Range:
+        """Returns the whole range; if few values were seen, widened to where further ones may well lie."""
+        (low, high), (count, total, squares) = self.whole_range(), self._moments
+        if not 0 < count < _FEW:
+            return low, high
+        mean = total / count
+        spread = _LIKELY_DEVIATIONS * math.sqrt(max(squares / count - mean**2, 0))
+        return float(np.clip(mean - spread, 2 * low, low)), float(np.clip(mean + spread, high, 2 * high))
 
     def range(self) -> Range:
         method = self._options.method

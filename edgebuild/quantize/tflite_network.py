@@ -134,6 +134,16 @@ class TfliteNetwork(Network):
             *listed(self._main.inputs),
             *(at for operator in operators for at in listed(operator.outputs)),
         ]
+        # LiteRT leaves out the results of a loop that nothing reads.
+        read = {
+            *listed(self._main.outputs),
+            *(at for operator in operators for at in listed(operator.inputs)),
+        }
+        loops = (
+            operator for operator in operators if editing.kind_of(self._file, operator) in ("WHILE", "IF")
+        )
+        unread = {at for operator in loops for at in listed(operator.outputs)} - read
+        made = [at for at in made if at not in unread]
         made += [at for at, tensor in enumerate(self._main.tensors) if tensor.isVariable]
         self.shapes = {
             tensors.name(at): tensors.shape(at)

@@ -20,6 +20,7 @@ from edgebuild.report.rows import Row, shown_figures
 MAX_LOG_BYTES = 6000
 MAX_LAYERS = 400  # of one model; the page stays small with long unrolled ones
 
+_QUANTIZE_KEYS = ("layers", "error_shares", "output_error", "alternatives", "parameter_bytes")
 _PAGE = Path(__file__).with_name("page")
 
 
@@ -143,7 +144,7 @@ def _case(results: Results, case: str) -> dict[str, Any]:
     """Gathers the data for the charts that belong to no board."""
     schedule_keys = ("stages", "bottleneck_s", "optimal", "emulated_types", "estimated_types")
     found = {
-        "quantize": _stored(results, layout.task_name("quantize", case), "quantize.json", "layers"),
+        "quantize": _stored(results, layout.task_name("quantize", case), "quantize.json", *_QUANTIZE_KEYS),
         "schedule": _stored(results, layout.task_name("schedule", case), "schedule.json", *schedule_keys),
         "chips": _chips(_stored(results, layout.task_name("chips", case), "chips.json", "chips")),
     }

@@ -22,6 +22,8 @@ from edgebuild.stages.model import read_model
 from edgebuild.step import Job
 from edgebuild.units import format_names
 
+_NO_FINDINGS: dict[str, Any] = {"layers": [], "error_shares": [], "alternatives": []}
+
 
 def run(job: Job) -> None:
     given, source, graph = job.settings, job.inputs["model"], read_model(job)
@@ -31,10 +33,6 @@ def run(job: Job) -> None:
     if not is_done and (names := float_layers(result)):
         job.warnings.append(
             f"{source}: these layers still compute in float: {format_names(names)}; `doit quantize` says why"
-        )
-    if not quantizer.is_quantized(result):
-        raise InputError(
-            f"{source}: has no layer that could be quantised; remove `quantize`, or names from `keep_float`"
         )
     if graph.format == "onnx":
         dump_network(onnx.load(target), job.out, given["name"], given["prefix"], given["postfix"])
@@ -59,13 +57,17 @@ def run(job: Job) -> None:
 def _pass_through(job: Job, graph: Graph, target: Path) -> tuple[Graph, dict[str, Any]]:
     source = job.inputs["model"]
     job.warnings.append(f"{source} is quantised already, and is used as it is")
+    if unused := [f"`{key}`" for key in ("io", "activations", "weights") if key in job.settings]:
+        job.warnings.append(
+            f"{source}: {', '.join(unused)} changes nothing in a model that is quantised already"
+        )
     if graph.format == "onnx" and (graph.files or job.settings.keys() & {"dims", "shapes"}):
         onnx.save(prepare.load(str(source), graph), target)
     elif graph.format == "tflite":
         target.write_bytes(graph.content)
     else:
         shutil.copyfile(source, target)
-    return load_model(target), {"samples": 0, "accuracy": None, "output_error": None, "layers": []}
+    return load_model(target), {"samples": 0, "accuracy": None, "output_error": None, **_NO_FINDINGS}
 
 
 def _quantize(job: Job, graph: Graph, options: Options, target: Path) -> tuple[Graph, dict[str, Any]]:
@@ -77,6 +79,11 @@ def _quantize(job: Job, graph: Graph, options: Options, target: Path) -> tuple[G
     result = quantizer.quantize(
         source, given.get("calibration"), options, given.get("samples"), graph, sets_aside="data" not in given
     )
+    assert result.search
+    if not result.search.scheme.plans:
+        raise InputError(
+            f"{source}: has no layer that could be quantised; remove `quantize`, or names from `keep_float`"
+        )
     result.save(target)
     (job.work / f"simplified.{graph.format}").write_bytes(quantizer.content_of(result.float_model))
     write_json(job.work / "ranges.json", result.ranges)
@@ -89,7 +96,6 @@ def _quantize(job: Job, graph: Graph, options: Options, target: Path) -> tuple[G
             f"{source}: has no float output, so `min_snr` judges nothing; give `data` with labels"
         )
     written = load_model(target)
-    assert result.search
     return written, {
         "samples": result.samples,
         **judgement.record,

@@ -1,6 +1,7 @@
 """Stage `reference`."""
 
-from edgebuild.compiler.ir.graph import Graph
+from edgebuild.compiler.ir import fixedpoint
+from edgebuild.compiler.ir.graph import Graph, Tensor
 from edgebuild.compiler.reference.coverage import gaps
 from edgebuild.compiler.reference.exercise import make_probes
 from edgebuild.compiler.reference.probes import seeded_inputs
@@ -8,6 +9,7 @@ from edgebuild.compiler.reference.runtimes import Runtime
 from edgebuild.compiler.reference.samples import Samples
 from edgebuild.datasets.reading import open_dataset, read_data
 from edgebuild.datasets.scoring import find_scoring
+from edgebuild.files import read_json
 from edgebuild.stages.model import read_model
 from edgebuild.step import Job
 
@@ -31,8 +33,16 @@ def run(job: Job) -> None:
 
 
 def _of_data(job: Job, graph: Graph, runtime: Runtime) -> Samples:
-    dataset = open_dataset(job.settings["data"], graph.inputs)
-    inputs = read_data(dataset, graph.inputs)
+    # Data is for the model that the user gave, which took floats if we have made its inputs integers.
+    took_floats = "quantize" in job.inputs and not read_json(job.inputs["quantize"])["passed_through"]
+    given = [
+        Tensor(x.name, x.shape, alias=x.alias) if took_floats and x.quantization else x for x in graph.inputs
+    ]
+    dataset = open_dataset(job.settings["data"], given)
+    inputs = [
+        values if values.dtype == x.dtype else fixedpoint.quantize(values, x.q.scale, x.q.zero_point, x.dtype)
+        for values, x in zip(read_data(dataset, given), graph.inputs, strict=True)
+    ]
     scoring = find_scoring(dataset, graph, len(inputs[0]))
     samples = Samples.compute(graph, runtime, inputs, dataset.options.get("sequence", True))
     samples.from_data = True

@@ -9,18 +9,21 @@ import pytest
 from edgebuild import quantize as library
 from edgebuild.compiler.load import load_model
 from edgebuild.compiler.passes.integers import float_layers
+from edgebuild.compiler.reference.samples import Samples
 from edgebuild.errors import InputError
 from edgebuild.quantize.findings import float_reasons
 from tests.quantize.models import (
     attention,
     decibels,
     detector,
+    float_nodes,
     quantized,
     samples,
     transformer_block,
     uneven_channels,
 )
 from tests.support.random_onnx import OnnxModel
+from tests.support.random_tflite import RandomModel
 from tests.support.runtimes import onnx_runtime_outputs
 from tests.support.toolchain import Subject
 
@@ -114,6 +117,38 @@ def test_a_product_that_takes_in_its_bias_keeps_its_macs(tmp_path):
         sum(layer["macs_share"] for layer in float_reasons(result.search, result.search.choices.float_layers))
         == 1
     )
+
+
+def test_integer_data_is_still_real_values_once_the_input_is_an_integer(project):
+    m, x = RandomModel(0, "float32"), np.random.default_rng(0).integers(0, 60, (40, 1, 6)).astype(np.uint8)
+    content = m.serialize(m.layer("FULLY_CONNECTED", m.input((1, 6)), (4, 6), 0, (1, 4)))
+    project.add_model(
+        "m", "quantize: {calibration: x.npy, io: uint8}\ndata: x.npy\nplatforms: []\nboards: []", content
+    )
+    np.save(project / "cases/m/x.npy", x)
+    project.doit("reference")
+    (stored,) = Samples.load(project / "build/reference/m/samples.npz").inputs
+    np.testing.assert_allclose(stored / 255, x / x.max(), atol=0.02)
+    record = project.json("build/quantize/m/quantize.json")
+    assert sum(layer["share"] for layer in record["error_shares"]) == pytest.approx(1, abs=0.001)
+    sizes = {one["name"]: (one["bytes"], one["snr_db"]) for one in record["alternatives"]}
+    assert np.less(sizes["int4 weights"], sizes["int8"]).all()
+
+
+def test_a_state_becomes_an_integer_with_the_inputs(project):
+    m, shape = OnnxModel(), (1, 4, 1)
+    window = m.op("Concat", m.input([1, 4, 3], "history"), m.input(shape, "x"), axis=2)
+    kept = m.op("Slice", window, *(m.constant([number], np.int64) for number in (1, 4, 2)))
+    content = m.serialize(m.op("Conv", window, m.weights(2, 4, 4)), kept)
+    project.add_model(
+        "m", f"state: {{history: {kept}}}\nquantize: {{calibration: x.npy, io: int8}}\nplatforms: []", content
+    )
+    np.save(project / "cases/m/x.npy", samples(shape))
+    project.doit("evaluate")
+    graph = load_model(project / "build/quantize/m/m.onnx")
+    ((old, new),) = graph.states
+    assert float_nodes(graph) == [] and old.q.equals(new.q)
+    assert project.json("build/quantize/m/quantize.json")["output_error"]["snr_db"] > 30
 
 
 def test_a_ruined_model_fails_with_a_way_out_that_works(project):

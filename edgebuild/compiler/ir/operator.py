@@ -39,6 +39,7 @@ class Trait(enum.Flag):
     READS_ROWS = enum.auto()  # it sees x as rows of features, one for each column of its weights
     CLAMPS_INTEGERS = enum.auto()  # its integer form takes a narrower `clamp` at no cost
     RANKS = enum.auto()  # its result follows the order of its inputs' values, which rounding can upset
+    FINDS_PLACES = enum.auto()  # it only says where its input's extremes are, which no scale changes
     QUANTIZES = enum.auto()
     DEQUANTIZES = enum.auto()
     STAYS_FLOAT = enum.auto()  # its parts have no integer forms, so a quantised graph keeps it whole

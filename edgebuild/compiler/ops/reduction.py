@@ -138,6 +138,8 @@ class LogSumExp(Composite):
 class ArgExtreme(Composite):
     """The place of the greatest or least value. Of equal ones the first wins, or the last."""
 
+    traits = Trait.FINDS_PLACES
+
     kind: str  # "max" or "min"
     axis: int
     dtype: str

@@ -53,7 +53,8 @@ def float_layers(graph: Graph) -> list[str]:
 
 def _in_parts(nodes: Sequence[Node]) -> Iterator[Node]:
     for node in nodes:
-        yield from [node] if node.parts is None or node.has(Trait.STAYS_FLOAT) else _in_parts(node.parts)
+        is_whole = node.parts is None or node.has(Trait.STAYS_FLOAT | Trait.FINDS_PLACES)
+        yield from [node] if is_whole else _in_parts(node.parts or ())
 
 
 def _like(real: Tensor, stored: Tensor) -> Tensor:
@@ -93,6 +94,8 @@ class _Lowering:
         elif node.has(Trait.DEQUANTIZES):
             self._know(y, self._as_signed(x))
             self.nodes.append(replace(node, inputs=[self._exact[y]]))
+        elif node.has(Trait.FINDS_PLACES) and x in self._exact:
+            self.nodes.append(replace(node, inputs=[self._exact[x]]))
         else:
             self.nodes.append(node)
             is_plain = y.dtype == "float32" and node.formula and not node.has(Trait.WEIGHTED)

@@ -181,9 +181,29 @@ function confusionChart(entries) {
   note("A row is a true class, and a column the model's answer."));
 }
 
-function quantizationChart({ layers }) {
-  const items = layers.map((layer) => ({ name: layer.name, value: layer.snr_db, text: `${layer.snr_db.toFixed(1)} dB`, colour: colour(3) }));
-  return layers.length > 0 && card("Quantisation: signal to noise, worst first", bars(items));
+function quantizationChart({ layers, error_shares: shares, output_error: error, alternatives, parameter_bytes: bytes }) {
+  const decibels = (ratio) => `${ratio.toFixed(1)} dB`;
+  const items = layers.map((layer) => ({ name: layer.name, value: layer.snr_db, text: decibels(layer.snr_db), colour: colour(3) }));
+  const own = shares.map(({ name, share }) => ({ name, value: share, text: `${(100 * share).toFixed(1)}%`, colour: colour(3) }));
+  return [
+    layers.length > 0 && card("Quantisation: signal to noise, worst first", bars(items)),
+    own.length > 0 && card("Each layer's own share of the error", bars(own)),
+    error?.pairs && card("Float against quantised outputs",
+      plot(error.pairs.map(([x, y]) => ({ x, y })), "float", "quantised")),
+    alternatives.length > 0 && card("Size against quality",
+      plot(alternatives.map((one) => ({ x: one.bytes, y: one.snr_db })), "bytes of constants", "dB"),
+      alternatives.map((one) => el("div", null, `${one.name}: ${exactSize(one.bytes)}, ${decibels(one.snr_db)}`)),
+      note(`In float, the constants take ${exactSize(bytes.before)}.`)),
+  ];
+}
+
+function plot(points, across, up) {
+  const span = (key) => [Math.min(...points.map((point) => point[key])), Math.max(...points.map((point) => point[key]))];
+  const [[left, right], [bottom, top]] = [span("x"), span("y")];
+  const share = (value, low, high) => `${high > low ? (100 * (value - low)) / (high - low) : 50}%`;
+  const dots = points.map(({ x, y }) => el("i", { style: { left: share(x, left, right), bottom: share(y, bottom, top), background: colour(3) } }));
+  return el("div", null, note(`${up}: ${count(bottom)} to ${count(top)}`), el("div", { className: "plot" }, dots),
+    el("div", { className: "ends" }, note(count(left)), note(across), note(count(right))));
 }
 
 function scheduleChart({ stages, bottleneck_s: bottleneck, optimal, emulated_types: emulated, estimated_types: estimated }) {
