@@ -155,14 +155,15 @@ def _minilm(project: Path) -> list[str]:
 
     model = hf_hub_download(_MINILM, "onnx/model.onnx")
     tokenizer = Tokenizer.from_file(hf_hub_download(_MINILM, "tokenizer.json"))
-    tokenizer.enable_truncation(_TOKENS)
-    tokenizer.enable_padding(length=_TOKENS)
     text = " ".join(page.read_text() for page in sorted((Path(__file__).parents[1] / "docs").glob("*.md")))
     sentences = sorted(set(re.findall(r"[A-Z][a-z]+ [a-zA-Z ,']{25,150}\.", text)))
-    encoded = tokenizer.encode_batch(list(np.random.default_rng(0).permutation(sentences)[:128]))
-    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+    chosen = np.random.default_rng(0).permutation(sentences)[:128]
+    encoded = [list(tokenizer.encode(str(sentence)).ids)[:_TOKENS] for sentence in chosen]
+    ids = np.array([row + [0] * (_TOKENS - len(row)) for row in encoded], np.int64)
     arrays: dict[str, Any] = {
-        name: np.array([getattr(one, field) for one in encoded], np.int64) for name, field in fields.items()
+        "input_ids": ids,
+        "attention_mask": np.minimum(ids, 1),
+        "token_type_ids": 0 * ids,
     }
     folder = project / "cases/minilm"
     folder.mkdir()

@@ -26,6 +26,7 @@ class Unit:
     show: Callable[[float], str]
     is_share: bool = False  # it is at most 1, and changes by points rather than by a share of itself
     csv_suffix: str = ""
+    is_signed: bool = False
 
 
 def _show_microseconds(value: float) -> str:
@@ -39,6 +40,11 @@ MICROSECONDS = Unit(
     "a time with its unit, such as 120 ms", units.MICROSECONDS, _show_microseconds, csv_suffix="_us"
 )
 SHARE = Unit("a share such as 90% or 0.9", units.SHARE, lambda share: f"{share * 100:.4g}%", is_share=True)
+RATIO = Unit("a number up to 1, such as 0.9", units.SHARE, "{:.4f}".format, is_share=True, is_signed=True)
+NUMBER = Unit("a number", units.SHARE, "{:,.5g}".format, is_signed=True)
+DECIBELS = Unit(
+    "a ratio such as 12 dB", {"": 1, "db": 1}, "{:.2f} dB".format, csv_suffix="_db", is_signed=True
+)
 
 
 @dataclass(frozen=True)
@@ -172,6 +178,71 @@ FIGURES = {figure.key: figure for figure in _FIGURES}
 LABELS = {figure.key: figure.label for figure in _FIGURES}
 
 
+def _metric(key: str, label: str, doc: str, unit: Unit, higher_is_better: bool = True) -> Figure:
+    return Figure(
+        key,
+        label,
+        doc,
+        unit,
+        compute=lambda evaluation: evaluation["metrics"][key],
+        allowance=0.005 if unit.is_share else 0.01,
+        higher_is_better=higher_is_better,
+        why_missing=f"that takes `data`, {key} among the case's `metrics`, and outputs that give it a value",
+        is_rare=True,
+    )
+
+
+_METRICS = (
+    *(
+        _metric(f"top{k}", f"Top-{k}", f"How often the label is among the {k} best", SHARE)
+        for k in range(2, 11)
+    ),
+    _metric("balanced_accuracy", "Balanced accuracy", "The mean recall of the classes that occur", SHARE),
+    _metric("precision", "Precision", "Of class 1 if there are two, or else the classes' mean", SHARE),
+    _metric("recall", "Recall", "Likewise", SHARE),
+    _metric("f1", "F1", "Likewise", RATIO),
+    _metric("auc", "AUC", "The area under the ROC curve; the mean of each class against the rest", RATIO),
+    _metric("mae", "MAE", "The mean absolute error", NUMBER, higher_is_better=False),
+    _metric(
+        "rmse", "RMSE", "The mean of each output's root mean squared error", NUMBER, higher_is_better=False
+    ),
+    _metric("r2", "R\N{SUPERSCRIPT TWO}", "The mean of each output's coefficient of determination", RATIO),
+    _metric("snr", "SNR", "The targets' power over that of the errors", DECIBELS),
+    _metric("cosine", "Cosine", "The mean cosine between a sample's output and its target", RATIO),
+    _metric("mean_iou", "Mean IoU", "The classes' mean intersection over union, over all pixels", RATIO),
+    _metric("map", "mAP", "COCO's mean average precision, at overlaps from 0.5 to 0.95", RATIO),
+    _metric("map50", "mAP50", "The same at an overlap of 0.5", RATIO),
+)
+# Those that a case has only if its `metrics` names them.
+METRICS = {figure.key: figure for figure in _METRICS}
+# What an entry holds beside its figures. `metrics` says of each that it has whether higher is better.
+OTHER_KEYS = (
+    "interval",
+    "timing",
+    "machine",
+    "toolchain",
+    "validation",
+    "metrics",
+    "layers",
+    "fused",
+    "layers_format",
+)
+
+
+def figure_named(key: str, higher_is_better: bool = True) -> Figure:
+    """Returns one of our figures, or else a metric of the user's that has this direction."""
+    return FIGURES.get(key) or METRICS.get(key) or _metric(key, key, "", NUMBER, higher_is_better)
+
+
+def figures_of(*entries: Entry) -> list[Figure]:
+    """Lists the figures that every entry has, and then the metrics of these. The first to name one counts."""
+    directions: dict[str, bool] = {}
+    for entry in entries:
+        for key, higher_is_better in (entry.get("metrics") or {}).items():
+            directions.setdefault(key, higher_is_better)
+    return [*FIGURES.values(), *(figure_named(*pair) for pair in directions.items())]
+
+
 def of_evaluation(record: Evaluation) -> dict[str, Any]:
     """Computes every figure, and notes how the times were taken and with which tools."""
     entry: dict[str, Any] = {key: figure.compute(record) for key, figure in FIGURES.items()}
@@ -180,13 +251,18 @@ def of_evaluation(record: Evaluation) -> dict[str, Any]:
     for key in ("timing", "machine", "toolchain"):
         entry[key] = record[key]
     entry["validation"] = record.get("validation")
+    if named := [key for key in record.get("metrics", ()) if key not in FIGURES]:
+        entry["metrics"] = {key: record["higher_is_better"][key] for key in named}
+        entry |= {key: record["metrics"][key] for key in named}
     return entry
 
 
 def worth_showing(entries: Iterable[Entry]) -> list[Figure]:
     """Lists the figures that get a column in a table of these entries."""
+    entries = list(entries)
     present = {key for entry in entries for key, value in entry.items() if value is not None}
-    return [figure for figure in _FIGURES if not figure.is_rare or figure.key in present]
+    usual = [figure for figure in _FIGURES if not figure.is_rare or figure.key in present]
+    return usual + figures_of(*entries)[len(FIGURES) :]
 
 
 def of_layers(layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -211,12 +287,12 @@ def summarize(record: Evaluation) -> dict[str, Any]:
 
 def show(figure: str, value: float) -> str:
     """Writes a value of the figure with its unit."""
-    return FIGURES[figure].unit.show(value)
+    return figure_named(figure).unit.show(value)
 
 
 def show_difference(figure: str, amount: float) -> str:
     """Writes the distance between two values of the figure."""
-    if FIGURES[figure].unit.is_share:
+    if figure_named(figure).unit.is_share:
         return f"{amount * 100:.3g} points"
     return show(figure, amount)
 
@@ -225,7 +301,7 @@ def show_change(figure: str, now: float, before: float) -> str:
     """Writes how the figure changed, as a share of `before` where that has a meaning."""
     if now == before:
         return "same"
-    if FIGURES[figure].unit.is_share or not before:
+    if figure_named(figure).unit.is_share or before <= 0:
         sign = "+" if now > before else "-"
         return sign + show_difference(figure, abs(now - before))
     share = now / before - 1

@@ -8,11 +8,11 @@ import selectors
 import shlex
 import signal
 import subprocess
-import time
 from collections.abc import Mapping, Sequence
 
 from edgebuild.errors import ToolError
 from edgebuild.files import StrPath
+from edgebuild.quiet import LONGEST_WAIT, clock
 from edgebuild.units import format_bytes
 
 MAX_OUTPUT_BYTES = 256 * 1024**2
@@ -103,12 +103,12 @@ class _Output:
 def _follow(child: "subprocess.Popen[bytes]", output: _Output, timeout: float | None) -> None:
     """Collects output until the program ends, although a process that it started may keep it open."""
     assert child.stdout is not None
-    deadline = time.monotonic() + (timeout or math.inf)
+    deadline = clock() + (timeout or math.inf)
     with selectors.DefaultSelector() as selector:
         selector.register(child.stdout, selectors.EVENT_READ)
-        while time.monotonic() < deadline:
+        while clock() < deadline:
             has_ended = child.poll() is not None
-            if not selector.select(0 if has_ended else 0.1):
+            if not selector.select(0 if has_ended else LONGEST_WAIT):
                 if has_ended:
                     return
             elif chunk := child.stdout.read(1 << 16):
@@ -119,7 +119,7 @@ def _follow(child: "subprocess.Popen[bytes]", output: _Output, timeout: float | 
                     )
             else:
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(timeout and deadline - time.monotonic())
+                    child.wait(timeout and LONGEST_WAIT)
                     return
     raise ToolError(f"did not finish within {timeout:g} s")
 

@@ -10,14 +10,16 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from edgebuild.figures import FIGURES, Figure, show_difference
+from edgebuild.figures import FIGURES, METRICS, Figure, show_difference
 from edgebuild.formats.schema import Key
 from edgebuild.project import config, json_schema, settings
-from edgebuild.project.keys import boards, chips, fleet, platforms, quantizing, sharing, sources
+from edgebuild.project.keys import boards, chips, fleet, functions, platforms, quantizing, sharing, sources
 
 KEY_TABLES = {
     "case": settings.DEFAULTS_KEYS,
     "data": sources.DATA_KEYS,
+    "transform": functions.TRANSFORM_KEYS,
+    "function": functions.FUNCTION_KEYS,
     "quantize": quantizing.QUANTIZE_KEYS,
     "schedule": fleet.SCHEDULE_KEYS,
     "project": config.CONFIG_KEYS,
@@ -28,6 +30,10 @@ KEY_TABLES = {
     "compiler": platforms.COMPILER_KEYS,
     "cache": sharing.CACHE_KEYS,
     "cluster": sharing.CLUSTER_KEYS,
+}
+FIGURE_TABLES = {
+    "figures": FIGURES.values(),
+    "metrics": [figure for key, figure in METRICS.items() if key == "top5" or not key.startswith("top")],
 }
 PLACE = re.compile(r"<!-- generated: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 
@@ -46,7 +52,7 @@ def generated_files(docs: Path) -> dict[Path, str]:
 
 def _filled(place: re.Match[str]) -> str:
     name = place[1]
-    table = _figures_table() if name == "figures" else _keys_table(KEY_TABLES[name])
+    table = _figures_table(FIGURE_TABLES[name]) if name in FIGURE_TABLES else _keys_table(KEY_TABLES[name])
     return f"<!-- generated: {name} -->\n\n{table}\n<!-- end -->"
 
 
@@ -73,9 +79,9 @@ def _default(key: Key) -> str:
     return f"`{key.type.show(key.default)}`"
 
 
-def _figures_table() -> str:
+def _figures_table(figures: Iterable[Figure]) -> str:
     heading = ("Figure", "Meaning", "Its limit", "Regression allowed")
-    return _table(heading, map(_figure_row, FIGURES.values()))
+    return _table(heading, map(_figure_row, figures))
 
 
 def _figure_row(figure: Figure) -> list[str]:

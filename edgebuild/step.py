@@ -36,6 +36,7 @@ class Step(NamedTuple):
     measures_host: bool = False  # its result holds times of the machine that runs it
     installed: tuple[str, ...] = ()  # inputs that are part of a tool, and only work where they lie
     problem_code: str | None = None  # that of the error behind `problem`
+    family: tuple[str, ...] = ()  # its case and that one's other variants, which may have the same step
 
 
 @dataclass

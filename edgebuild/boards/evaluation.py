@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from edgebuild import __version__
+from edgebuild import __version__, quiet
 from edgebuild.boards.devices import connect
 from edgebuild.boards.protocol import Device, Trial
 from edgebuild.boards.statistics import trial_statistics
@@ -40,7 +40,6 @@ class Evaluation:
     trials: list[Trial]
     outputs: list[Array]  # one row per sample
     stack: int | None
-    accuracy: float | None
     verification: dict[str, Any]
     mishaps: list[str]  # disturbances on the line, after each of which the work was done again
 
@@ -65,10 +64,7 @@ def evaluate(
             _, answers = _run_with_trials(board, devices, probes, probe_rows, trials=0)
             verification["probes"] = probes.verify(probe_rows, answers, tolerance, "probe")["samples"]
     outputs = [array[: len(samples)] for array in outputs]
-    accuracy = samples.accuracy(outputs[samples.scored_output])
-    return Evaluation(
-        runs[-trials:], outputs, _deepest_stack(runs), accuracy, verification, devices[0].mishaps
-    )
+    return Evaluation(runs[-trials:], outputs, _deepest_stack(runs), verification, devices[0].mishaps)
 
 
 def run_trials(
@@ -79,7 +75,7 @@ def run_trials(
     with connect(board, folder) as device:
         runs, outputs = _run_with_trials(board, [device], samples, rows, trials)
     verification = samples.verify(rows, outputs, tolerance)
-    return Evaluation(runs, outputs, _deepest_stack(runs), None, verification, device.mishaps)
+    return Evaluation(runs, outputs, _deepest_stack(runs), verification, device.mishaps)
 
 
 @contextlib.contextmanager
@@ -102,13 +98,18 @@ def _run_with_trials(
     def run_share(first: int) -> tuple[list[Trial], list[Array]]:
         """Runs every `count`th row."""
         device, numbers = devices[first], range(first, len(rows), count)
+        timing = contextlib.ExitStack()
 
         def infer(position: int) -> Trial:
             is_trial = numbers[position] >= len(rows) - trials
+            if numbers[position] == len(rows) - trials:
+                timing.close()  # in case the exchange is being repeated
+                timing.enter_context(quiet.alone(board.is_timed_here))
             with pricing(board, device) if is_trial else contextlib.nullcontext():
                 return device.run(numbers[position], limit)
 
-        return run_rows(device, samples, rows[first::count], infer)
+        with timing:
+            return run_rows(device, samples, rows[first::count], infer)
 
     if count == 1:
         return run_share(0)
@@ -193,7 +194,7 @@ def describe_mishaps(board: Board, mishaps: Sequence[str]) -> list[str]:
 def record(
     board: Board, result: Evaluation, memory: Mapping[str, Any], model_path: str, seed: int
 ) -> dict[str, Any]:
-    """Returns the content of evaluation.json: U-TOE's keys in U-TOE's order, then ours."""
+    """Returns the content of evaluation.json: U-TOE's keys in U-TOE's order, then ours, as yet unscored."""
     usec = [trial.usec for trial in result.trials]
     counts = [trial.instructions for trial in result.trials if trial.instructions is not None]
     slowest = max(result.trials, key=lambda trial: trial.cycles or 0)
@@ -221,12 +222,12 @@ def record(
         "validation": board.chip.validation if board.chip else None,
         "arena": memory["arena"],
         "stack": result.stack,
-        "accuracy": result.accuracy,
+        "accuracy": None,
         "verification": result.verification,
         "retries": len(result.mishaps),
         "stack_in_memory": bool(board.riot),
         "toolchain": {"edgebuild": __version__, "compiler": memory["compiler"]},
-        "machine": None if board.clock_hz or board.connection else processor_name(),
+        "machine": processor_name() if board.is_timed_here else None,
     }
 
 

@@ -1,7 +1,6 @@
 """The host's side of the serial protocol, which docs/protocol.md describes."""
 
 import re
-import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from edgebuild import quiet
 from edgebuild.boards.elf import function_at
 from edgebuild.boards.terminal import Terminal
 from edgebuild.errors import DeviceError
@@ -101,11 +101,11 @@ class Device:
 
     def _greet(self) -> None:
         """Asks until the latest request is answered, since all is lost until the firmware listens."""
-        deadline, first = time.monotonic() + self._limits.answer_timeout, self._greetings
-        while time.monotonic() < deadline:
+        deadline, first = quiet.clock() + self._limits.answer_timeout, self._greetings
+        while quiet.clock() < deadline:
             self._greetings += 1
             self._terminal.send(f"h {self._greetings}")
-            patience = min(time.monotonic() + _HELLO_SECONDS * (self._greetings - first), deadline)
+            patience = min(quiet.clock() + _HELLO_SECONDS * (self._greetings - first), deadline)
             try:
                 image = self._await(rf"hello: {self._greetings}, image: {_NUMBER}", patience)[1]
                 self._await("ok", patience + _HELLO_SECONDS)
@@ -161,7 +161,7 @@ class Device:
         seconds = seconds or self._limits.answer_timeout
         self._recent.clear()
         self._terminal.send(command)
-        lines, deadline = [], time.monotonic() + seconds
+        lines, deadline = [], quiet.clock() + seconds
         try:
             while (line := self._read(doing, deadline)) != "ok":
                 if line == "restarted":

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from edgebuild import quiet
 from edgebuild.boards.devices import connect
 from edgebuild.boards.evaluation import pricing, run_rows, time_limit
 from edgebuild.boards.firmware import Firmware, build_firmware
@@ -57,7 +58,7 @@ class SteppingFirmware:
             with pricing(self._board, device):
                 return [device.run_step(index, limit) for index in range(count)]
 
-        with connect(self._board, self._folder) as device:
+        with connect(self._board, self._folder) as device, quiet.alone(self._board.is_timed_here):
             whole, outputs = run_rows(device, samples, rows, run_whole)
             samples.verify(rows, outputs, tolerance)
             steps, outputs = run_rows(device, samples, rows, run_steps)

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import time
 import tty
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ import pexpect
 import psutil
 from riotctrl.ctrl import RIOTCtrl, TermSpawn
 
-from edgebuild import process
+from edgebuild import process, quiet
 from edgebuild.errors import ToolError
 from edgebuild.files import StrPath
 from edgebuild.targets import riot
@@ -87,14 +86,16 @@ class Terminal:
         return line == self._sent
 
     def read_line(self, deadline: float) -> str:
-        """Raises TimeoutError past the monotonic `deadline`, and EOFError if the firmware is gone."""
+        """Raises TimeoutError past a `deadline` of `quiet.clock`, and EOFError if the firmware is gone."""
         while "\n" not in self._unread:
-            if (remaining := deadline - time.monotonic()) <= 0:
+            if (remaining := deadline - quiet.clock()) <= 0:
                 raise TimeoutError
             try:
-                arrived = self._controller.term.read_nonblocking(_MAX_LINE, remaining)
+                arrived = self._controller.term.read_nonblocking(
+                    _MAX_LINE, min(remaining, quiet.LONGEST_WAIT)
+                )
             except pexpect.TIMEOUT:
-                raise TimeoutError from None
+                continue
             except pexpect.EOF:
                 raise EOFError from None
             self._unread = self._unread[-_MAX_LINE:] + arrived

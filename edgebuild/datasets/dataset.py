@@ -25,13 +25,28 @@ class Dataset:
     class_count: int | None = None  # if the labels were numbered by their names' order
     options: Mapping[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    class_names: list[str] = field(
+        default_factory=list
+    )  # in the order of their numbers, where they are known
+    file_names: list[str] = field(default_factory=list)  # within a folder
+    files: list[int] = field(default_factory=list)  # for each row that was read, its place among those
+    has_recordings: bool = False  # a file may give several rows, and is a sequence of its own
+    rows_in_run: int = 1
+
+    def starts_anew(self, number: int) -> bool:
+        """Says whether a model's state is reset before a run that has been read."""
+        if not number or not self.options.get("sequence", True):
+            return True
+        if not self.has_recordings or not self.files:
+            return False
+        return self.files[number * self.rows_in_run] != self.files[(number - 1) * self.rows_in_run]
 
     def inputs(
         self, tensors: Sequence[Tensor], limit: int | None = None, spare: bool = False
     ) -> Iterator[list[Array]]:
         """Yields the inputs of each run. With `spare`, rows that fill no last batch are left out."""
         columns = [
-            _batches(itertools.islice(rows, limit), tensor, self.options, spare)
+            _batches(itertools.islice(rows, None if self.file_names else limit), tensor, self.options, spare)
             for rows, tensor in zip(self.columns, tensors, strict=True)
         ]
         runs = 0
@@ -42,6 +57,8 @@ class Dataset:
                         f"{self.name}: every input needs the same number of samples, but {tensor.name!r} has "
                         f"only {runs - 1}"
                     )
+            if runs == 1:
+                self.rows_in_run = len(self.files) or 1
             yield list(arrays)
         if not runs:
             raise InputError(

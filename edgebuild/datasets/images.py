@@ -32,6 +32,12 @@ class _Frame(NamedTuple):
     is_flat: bool = False  # its rows follow each other in one axis
 
 
+def read_pixels(path: str, options: Mapping[str, Any]) -> Array:
+    """Reads an image at its own size, for a transform: as RGB bytes, or as 16 bits of grey."""
+    picture = open_picture(path, keeps_alpha=False, background=options.get("background"))
+    return np.asarray(picture, np.uint16) if picture.mode == DEEP_GREY else np.asarray(picture.convert("RGB"))
+
+
 def read_image(path: str, tensor: Tensor, options: Mapping[str, Any], warnings: list[str]) -> Array:
     """Reads values from 0 to 255, in the model's size and layout, and adds to `warnings`."""
     is_scaled = bool(options.keys() & {"scale", "mean", "std"})

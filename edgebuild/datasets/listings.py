@@ -1,16 +1,28 @@
-"""MLPerf Tiny's y_labels.csv, whose rows each hold a file, the number of classes and the label."""
+"""MLPerf Tiny's y_labels.csv, whose rows each hold a file, the number of classes and the label.
+
+For anomaly detection, a window's width and the stride follow, both in bytes.
+"""
 
 import os
 import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from edgebuild.datasets.cells import CsvFile, Line, looks_like_number
 from edgebuild.datasets.classes import class_number
 from edgebuild.datasets.headers import LABEL_NAMES
 from edgebuild.errors import InputError, suggest
 
+_PLAIN_WIDTH, _WIDTH_WITH_WINDOWS = 3, 5
 
-def read_listing(path: str, files: Sequence[str], classes: Sequence[str] | None) -> list[tuple[str, float]]:
+
+class Listed(NamedTuple):
+    file: str
+    label: float
+    window: tuple[int, int] | None = None  # its width and its stride
+
+
+def read_listing(path: str, files: Sequence[str], classes: Sequence[str] | None) -> list[Listed]:
     """Returns each listed file, which must be one of `files`, with its label."""
     known = {_plain_name(os.path.relpath(file, os.path.dirname(path))): file for file in files}
     lines = list(CsvFile(path))
@@ -21,7 +33,9 @@ def read_listing(path: str, files: Sequence[str], classes: Sequence[str] | None)
     if not lines:
         raise InputError(f"{path}: lists no file of its folder; start each row with a file's name")
     width = max(len(line.cells) for line in lines)
-    label_column = next((column for column, name in enumerate(header) if name in LABEL_NAMES), width - 1)
+    label_column = next(
+        (column for column, name in enumerate(header) if name in LABEL_NAMES), min(width, _PLAIN_WIDTH) - 1
+    )
     if width == 2 and not set(header) & set(LABEL_NAMES):
         _refuse_class_counts(path, lines)
     listed = []
@@ -30,14 +44,18 @@ def read_listing(path: str, files: Sequence[str], classes: Sequence[str] | None)
         name = _plain_name(cells[0])
         if name not in known:
             raise InputError(f"{where}: there is no file {name[:60]!r}; {suggest(name, known)}")
-        if len(cells) > 3:
+        sizes = [
+            int(cell) for cell in cells[_PLAIN_WIDTH:] if cell.isascii() and cell.isdecimal() and int(cell)
+        ]
+        if len(cells) > _PLAIN_WIDTH and (len(cells), len(sizes)) != (_WIDTH_WITH_WINDOWS, 2):
             raise InputError(
-                f"{where}: a row must hold a file, the number of classes and the label; windows over a file "
-                "are not read"
+                f"{where}: a row must hold a file, the number of classes and the label, and may then have a "
+                "window's width and stride in bytes"
             )
         if not 0 < label_column < len(cells):
             raise InputError(f"{where}: has no label in column {max(label_column + 1, 2)}; complete the row")
-        listed.append((known[name], class_number(where, cells[label_column], classes)))
+        label = class_number(where, cells[label_column], classes)
+        listed.append(Listed(known[name], label, (sizes[0], sizes[1]) if sizes else None))
     return listed
 
 

@@ -17,10 +17,29 @@ from edgebuild.units import format_names
 class Scoring:
     position: int  # of the output
     labels: Array | None  # a class for each row of it; None if there is to be no accuracy
+    no_labels: str = ""  # why not, if metrics are named and so that is no error yet
 
 
 def find_scoring(dataset: Dataset, graph: Graph, count: int) -> Scoring:
     """Returns the scored output and its labels, for a data set from which `count` inputs have been read."""
+    if "has_metrics" not in dataset.options:
+        return _for_accuracy(dataset, graph, count)
+    position, labels = output_position(dataset, graph.outputs), dataset.labels()
+    if labels is not None and labels.dtype.kind not in "biuf":
+        _labels_for(dataset, graph.outputs[position], count)  # raises
+    if labels is not None and not np.isfinite(labels).all():
+        raise InputError(f"{dataset.name}: its labels hold NaN or infinity; correct or remove those samples")
+    if labels is None or (
+        "output" not in dataset.options and _is_reconstruction(graph.outputs[0], graph.inputs, labels)
+    ):
+        return Scoring(position, None)
+    try:
+        return _for_accuracy(dataset, graph, count)
+    except InputError as error:
+        return Scoring(position, None, str(error).removeprefix(f"{dataset.name}: "))
+
+
+def _for_accuracy(dataset: Dataset, graph: Graph, count: int) -> Scoring:
     if "output" in dataset.options:
         position = output_position(dataset, graph.outputs)
         return Scoring(position, _labels_for(dataset, graph.outputs[position], count))
@@ -30,7 +49,8 @@ def find_scoring(dataset: Dataset, graph: Graph, count: int) -> Scoring:
     if _is_reconstruction(first, graph.inputs, labels):
         dataset.warnings.append(
             f"{dataset.name}: no accuracy, since output {first.name!r} has the shape of an input, as an "
-            "autoencoder's has; if it holds a score for each class, set `output: 0` beside `path`"
+            "autoencoder's has; if it holds a score for each class, set `output: 0` beside `path`, or else "
+            "name `metrics`"
         )
         return Scoring(0, None)
     if len(graph.outputs) == 1:

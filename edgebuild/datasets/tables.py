@@ -1,6 +1,8 @@
 """CSV files, as spreadsheets and pandas save them: one sample in each row."""
 
+import itertools
 import math
+import statistics
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,28 +16,66 @@ from edgebuild.datasets.columns import choose_columns
 from edgebuild.datasets.dataset import Dataset, Row
 from edgebuild.datasets.headers import HEADER_ADVICE, find_heading
 from edgebuild.datasets.numerals import Notation, decimal_marks
+from edgebuild.datasets.recordings import Cutter
 from edgebuild.errors import InputError
 from edgebuild.units import plural
+
+SUFFIXES = (".csv", ".tsv", ".txt")
+_FIRST_ROWS = 50
 
 
 def open_csv(path: str, tensor: Tensor, options: Mapping[str, Any]) -> Dataset:
     """Opens a table. Its labels are those of the rows that have been read."""
-    table = _Table(path, tensor, options)
+    return _dataset(path, _Table(path, tensor, options))
+
+
+def open_rows(path: str, options: Mapping[str, Any]) -> Dataset:
+    """Opens a table whose rows may have any number of real values."""
+    return _dataset(path, _Table(path, None, options))
+
+
+def read_log(path: str, options: Mapping[str, Any], warnings: list[str]) -> tuple[Array, Array | None]:
+    """Reads a table with a row for each moment. Returns its values, and the moments' labels if it has any."""
+    rows = open_rows(path, options)
+    values = np.array([row for _, row in rows.columns[0]])
+    warnings += rows.warnings
+    return values, rows.labels()
+
+
+def open_log(path: str, tensor: Tensor, options: Mapping[str, Any]) -> Dataset:
+    """Opens windows over such a table. Each has the label of its last moment."""
+    warnings: list[str] = []
+    values, labels = read_log(path, options, warnings)
+    cutter, ends = Cutter(tensor, options, warnings), []
+
+    def rows() -> Iterator[Row]:
+        for row in cutter.rows(path, values):
+            ends.append(min(round(cutter.position * len(values)), len(values)) - 1)
+            yield row
+
+    return Dataset(path, [rows()], None, lambda: None if labels is None else labels[ends], warnings=warnings)
+
+
+def _dataset(path: str, table: "_Table") -> Dataset:
     return Dataset(
         path, [table], None, lambda: np.array(table.labels) if table.labels else None, warnings=table.warnings
     )
 
 
 class _Table:
-    def __init__(self, path: str, tensor: Tensor, options: Mapping[str, Any]) -> None:
+    def __init__(self, path: str, tensor: Tensor | None, options: Mapping[str, Any]) -> None:
+        """Without a `tensor`, a row is as many real values as the table has columns for."""
         self._file = CsvFile(path)
-        self._tensor = tensor
+        self._tensor = tensor or Tensor("", ())
         self._options = options
         # A row holds the whole input or one of its batch.
-        self._shapes = {math.prod(tensor.shape[1:]): tensor.shape[1:], tensor.size: tensor.shape}
-        self._heading = find_heading(self._file, min(self._shapes), options)
+        self._shapes = (
+            {math.prod(tensor.shape[1:]): tensor.shape[1:], tensor.size: tensor.shape} if tensor else {}
+        )
+        self._heading = find_heading(self._file, min(self._shapes or [_usual_width(self._file)]), options)
         self._width = len(self._heading.names or self._heading.first_sample.cells)
         self._columns = choose_columns(path, self._heading.names, self._width, self._shapes, options)
+        self._shapes = self._shapes or {len(self._columns.values): (len(self._columns.values),)}
         self.labels: list[float] = []
         self.warnings = self._heading.warnings
         self._check_size()
@@ -167,6 +207,12 @@ class _Table:
             f"`path`, give `dtype: {tensor.dtype}` if they are its stored values, or `dtype: float32` if "
             "they are real ones"
         )
+
+
+def _usual_width(file: CsvFile) -> int:
+    """Returns how many numbers most of the first rows have."""
+    counts = [sum(map(looks_like_number, line.cells)) for line in itertools.islice(file, _FIRST_ROWS)]
+    return max(statistics.mode(reversed(counts)) if counts else 0, 1)
 
 
 def _has_fractions(values: Array) -> bool:

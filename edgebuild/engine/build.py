@@ -170,7 +170,13 @@ class Build:
                 found.setdefault(layout.split_task_name(name)[1], []).append(name)
         return found
 
+    def unplanned_of(self, case: str) -> list[str]:
+        """Returns those of a case and of its variants."""
+        own = (names for other, names in self.unplanned.items() if layout.is_of_case(other, case))
+        return [name for names in own for name in names]
+
     def removed_tasks(self) -> list[str]:
         """Returns the unplanned tasks, less those of cases that are only broken."""
         broken = {case.name for case in self.plan.broken.values()}
-        return [name for case, names in self.unplanned.items() if case not in broken for name in names]
+        kept = {name for case in broken for name in self.unplanned_of(case)}
+        return [name for names in self.unplanned.values() for name in names if name not in kept]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from edgebuild.engine.build import Build
 from edgebuild.engine.inbox import Inbox
 from edgebuild.engine.staleness import Record
+from edgebuild.engine.twins import Twins
 from edgebuild.engine.work import Work
 from edgebuild.engine.workers import LocalWorkers
 from edgebuild.engine.workers.worker import Answer
@@ -30,6 +31,8 @@ class Execution:
         self._ready: deque[Work] = deque()  # for a worker here
         self._devices: dict[str, deque[Work]] = {}  # for each one in use, the steps that want it next
         self._endings: list[Ending] = []
+        self._twins = Twins(build, may_restore)
+        self._released: list[Work] = []  # whose twins have ended
         self._kept_local: list[str] = []
         self._is_stopping = False
         self._cache: Cache | None = None
@@ -42,7 +45,7 @@ class Execution:
     @property
     def has_room(self) -> bool:
         """Says whether doit should look for another step before it calls `wait`."""
-        if self._endings or self._inbox or (self._cache and self._cache.is_busy):
+        if self._endings or self._released or self._inbox or (self._cache and self._cache.is_busy):
             return False
         if self._build.cluster:
             # All that is ready: the next step may be the only one that an idle worker fits.
@@ -50,6 +53,13 @@ class Execution:
         return not self._ready if self._cache else len(self._workers) < self._slots
 
     def submit(self, work: Work) -> None:
+        if self._twins.follow(work):
+            return
+        if answer := self._twins.copy(work):
+            work.is_restored = work.is_copied = True
+            self._end(work, answer)
+            return
+        self._twins.lead(work)
         if self._cache and self._may_restore and not (work.step.device or work.order.keeps_files):
             self._cache.look_up(work, self._looked_up)
         else:
@@ -118,6 +128,9 @@ class Execution:
 
     def wait(self) -> list[Ending]:
         """Waits until something has happened, and returns the steps that ended, if any did."""
+        released, self._released = self._released, []
+        for work in released:
+            self.submit(work)
         self._fill()
         if not self._endings:
             patience = self._cache.patience() if self._cache else math.inf
@@ -129,6 +142,7 @@ class Execution:
         if not any(answer and answer.error for _, answer in self._endings):  # which may stop the run
             self._fill()
         endings, self._endings = self._endings, []
+        self._released = [follower for work, _ in endings for follower in self._twins.end(work)]
         return endings
 
     def stop_starting(self) -> None:
@@ -139,7 +153,7 @@ class Execution:
 
     def keep(self, work: Work, record: Record) -> None:
         """Offers the cache a result that is in place."""
-        if self._cache and not (work.step.device or work.is_restored):
+        if self._cache and not work.step.device and (work.is_copied or not work.is_restored):
             self._cache.store(work, record)
 
     def finish(self) -> None:

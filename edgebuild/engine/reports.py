@@ -78,6 +78,7 @@ def _rows(results: Results, build: Build) -> Iterator[Row]:
         figures = (build.record(task) or {}).get("figures")
         before = plan.baseline.get(f"{case}@{target}")
         row = make_row(task, figures, task not in results.current, before, check, results)
+        row.family = step.family[-1].rpartition("+")[0] if step.family else ""
         yield replace(row, kind="platform") if step.stage is COMPILE else row
 
 

@@ -168,7 +168,7 @@ class StepRunner(Runner):
 
     def _fail_broken_case(self, node: ExecNode) -> None:
         case = self._build.plan.broken[node.task.name]
-        for name in self._build.unplanned.get(case.name, ()):
+        for name in self._build.unplanned_of(case.name):
             self._build.outputs.park(name)
         self._handle_task_error(node, TaskFailed(case.problem))
 
@@ -270,6 +270,7 @@ class StepRunner(Runner):
             writes_more=step.stage.writes_more,
             progress=layout.progress_path(step.name),
             keeps_files=self._build.staleness.keeps_files,
+            may_pause=not step.device,
         )
         work = Work(step, before, order)
         self._running[step.name] = node, work

@@ -13,4 +13,5 @@ class Work:
     before: Snapshot
     order: Order
     started: float | None = None  # when a worker took it
-    is_restored: bool = False
+    is_restored: bool = False  # and not run
+    is_copied: bool = False  # from another variant, and not from the cache

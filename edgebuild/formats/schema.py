@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 Schema = dict[str, Any]
-Names = Mapping[str, tuple[str, ...]]  # those that a project declares, by kind: "board" or "platform"
+Names = Mapping[str, tuple[str, ...]]  # those that a project declares, by kind, such as "board"
 
 
 class Type(ABC):

@@ -52,7 +52,11 @@ def _are_names(values: Any) -> bool:
 def _is_sound(entry: Any) -> bool:
     return (
         isinstance(entry, dict)
-        and all(entry.get(key) is None or _are_numbers([entry[key]], 1) for key in FIGURES)
+        and isinstance(entry.get("metrics", {}), dict)
+        and all(
+            entry.get(key) is None or _are_numbers([entry[key]], 1)
+            for key in (*FIGURES, *entry.get("metrics", ()))
+        )
         and (entry.get("interval") is None or _are_numbers(entry["interval"], 2))
         and all(isinstance(entry.get(key, {}), dict) for key in ("layers", "fused", "toolchain"))
         and all(_are_numbers(layer, len(LAYER_FIGURES)) for layer in entry.get("layers", {}).values())

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from edgebuild.figures import FIGURES, Entry, Figure, show, show_change, show_difference
+from edgebuild.figures import Entry, Figure, figure_named, figures_of, show, show_change, show_difference
 from edgebuild.gate.blame import layers_to_blame
 
 _ROUNDING = 1e-12
@@ -27,11 +27,13 @@ def judge(
     allowances: Mapping[str, float | None],
 ) -> list[Verdict]:
     """Compares every figure with its limit and with the baseline `before`. None allows any regression."""
+    judged = {figure.key: figure for figure in figures_of(now, before or {})}
+    judged |= {key: figure_named(key) for key in limits if key not in judged}
     return [
         _judge_figure(
             figure, board, now, limits.get(key), before or {}, allowances.get(key, figure.allowance)
         )
-        for key, figure in FIGURES.items()
+        for key, figure in judged.items()
     ]
 
 
@@ -117,8 +119,8 @@ def _is_worse_by_share(figure: Figure, now: Entry, before: Entry, share: float) 
     least_now, most_now = _bounds(figure, now)
     least_before, most_before = _bounds(figure, before)
     if figure.higher_is_better:
-        return most_now < least_before * (1 - share)
-    return least_now > most_before * (1 + share)
+        return most_now < least_before - abs(least_before) * share
+    return least_now > most_before + abs(most_before) * share
 
 
 def _bounds(figure: Figure, entry: Entry) -> Sequence[float]:
@@ -132,7 +134,7 @@ def explain(verdicts: list[Verdict], now: Entry, before: Entry | None) -> list[s
     lines = []
     for verdict in verdicts:
         lines += verdict.problems
-        layer_figure = FIGURES[verdict.figure].layer_figure
+        layer_figure = figure_named(verdict.figure).layer_figure
         if verdict.problems and verdict.value is not None and layer_figure:
             lines += layers_to_blame(layer_figure, now, before or {})
     if lines and before:

@@ -81,9 +81,11 @@ def make_plan(found: Discovery, oversize: bool = False) -> Plan:
 
 def possible_tasks(case: BrokenCase, selector: str) -> Iterator[str]:
     """Yields every name by which `selector` might mean a task of a case that is broken."""
-    for stage in (CONVERT, CUT, INSPECT, QUANTIZE, REFERENCE, CHIPS, METIS, LAYERS, SCHEDULE):
-        yield layout.task_name(stage.name, case.name)
-    for stage in (COMPILE, CODEGEN, FIRMWARE, EVALUATE, CHECK, OPERATORS, FIT, PROFILE):
-        for target in (*built_in(), *boards(), *chips(), layout.split_task_name(selector)[2]):
-            yield layout.task_name(stage.name, case.name, target)
+    _, named, named_target = layout.split_task_name(selector)
+    for name in (case.name, named) if layout.is_of_case(named, case.name) else (case.name,):
+        for stage in (CONVERT, CUT, INSPECT, QUANTIZE, REFERENCE, CHIPS, METIS, LAYERS, SCHEDULE):
+            yield layout.task_name(stage.name, name)
+        for stage in (COMPILE, CODEGEN, FIRMWARE, EVALUATE, CHECK, OPERATORS, FIT, PROFILE):
+            for target in (*built_in(), *boards(), *chips(), named_target):
+                yield layout.task_name(stage.name, name, target)
     yield from (stage.name for stage in STAGES if case.has_profiles or stage not in (METIS, LAYERS, *MERGING))

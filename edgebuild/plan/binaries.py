@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from edgebuild.plan.samples import Needs
 from edgebuild.plan.stages import BINARY_EVALUATE, BINARY_OPERATORS, COMPILE, REFERENCE, make_step
 from edgebuild.plan.targets import Targets
 from edgebuild.project import layout
@@ -20,6 +21,7 @@ class BinarySteps:
     reading: Mapping[str, Any]  # the settings with which it is read
     trying: Mapping[str, Any]  # those for the trials
     tools: tuple[str, ...]  # that read the model and generate its code
+    scoring: Needs
 
     def building(self, platform: str) -> dict[str, Any]:
         """Returns the settings that decide the code."""
@@ -50,14 +52,15 @@ class BinarySteps:
             BINARY_EVALUATE,
             self.case,
             platform,
-            {**self.trying, "machine": machine},
+            {**self.trying, "machine": machine, **self.scoring.settings},
             {
+                **self.scoring.files,
                 "header": f"{folder}/{name}.h",
                 "object": f"{folder}/{name}.o",
                 "record": f"{folder}/compile.json",
                 "samples": self._of_reference("samples.npz"),
             },
-            tuple(dict.fromkeys(("numpy", "scipy", "jinja2", "cc", *tools))),
+            tuple(dict.fromkeys(("numpy", "scipy", "jinja2", "cc", *tools, *self.scoring.tools))),
             ("evaluation.json", "outputs.npz"),
             layout.task_name(COMPILE.name, self.case.name, platform),
             layout.task_name(REFERENCE.name, self.case.name),

@@ -69,7 +69,7 @@ def _unused_entries(entries: Mapping[str, Any], found: Discovery) -> list[str]:
     if not entries:
         return []
     built = {f"{case.name}@{board}" for case in found.cases for board in case.judged_on}
-    broken = tuple(case.name + ending for case in found.broken for ending in "@/")
+    broken = tuple(case.name + ending for case in found.broken for ending in "@/+")
     return sorted(key for key in entries if key not in built and not key.startswith(broken))
 
 

@@ -1,12 +1,13 @@
 """The steps that start from a case's model."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from edgebuild.errors import EdgebuildError
 from edgebuild.formats.declarations import defaults_of
 from edgebuild.plan.binaries import BinarySteps
+from edgebuild.plan.samples import Needs, data_needs, scoring_needs
 from edgebuild.plan.stages import (
     CHIPS,
     CODEGEN,
@@ -68,8 +69,15 @@ class ModelSteps:
             self._model = f"{folder}/{case.settings.name}.{self._suffix}"
             self._source, self._reading = {"model": self._model}, {}
         self._is_made = self._model != model  # by an earlier task
+        self._scoring = scoring_needs(case.settings, targets)
         self._binaries = BinarySteps(
-            case, targets, self._source, self._reading, self._trying(), self._readers + _GENERATORS
+            case,
+            targets,
+            self._source,
+            self._reading,
+            self._trying(),
+            self._readers + _GENERATORS,
+            self._scoring,
         )
 
     def _go_on_from(self, step: Step) -> None:
@@ -129,9 +137,10 @@ class ModelSteps:
         given = self._given
         tools = self._readers + _RUNTIMES[self._is_tflite]
         if given.data:
-            settings = {**self._reading, "data": given.data}
-            inputs = {**self._source, **self._files(given.data)}
-            tools += ("pandas", "pillow")
+            data = self._data()
+            settings = {**self._reading, "data": data.settings}
+            inputs = {**self._source, **data.files}
+            tools += data.tools
             if self._is_quantized and (given.quantize or {}).get("io", "float") != "float":
                 inputs["quantize"] = f"{os.path.dirname(self._model)}/quantize.json"
         else:
@@ -163,8 +172,8 @@ class ModelSteps:
         before = [step.name for step in self._preparing]
         return make_step(CUT, self._case, None, settings, self._source, self._readers, (output,), *before)
 
-    def _files(self, source: Mapping[str, Any] | None) -> dict[str, str]:
-        return {f"data {path}": path for path in self._targets.files(source["path"])} if source else {}
+    def _data(self) -> Needs:
+        return data_needs(self._given.data, self._targets, has_metrics=bool(self._given.metrics))
 
     def _quantize(self, inspect: str) -> Step:
         given = self._given
@@ -177,18 +186,20 @@ class ModelSteps:
             "name": given.name,
             "folder": os.path.dirname(self._model),
         }
-        inputs = {
-            **self._original_source,
-            **self._files(wishes.get("calibration")),
-            **self._files(given.data),
+        calibration, data = data_needs(wishes.get("calibration"), self._targets), self._data()
+        settings |= {
+            key: needs.settings
+            for key, needs in (("calibration", calibration), ("data", data))
+            if needs.settings
         }
+        inputs = {**self._original_source, **calibration.files, **data.files}
         return make_step(
             QUANTIZE,
             self._case,
             None,
-            {**settings, "data": given.data} if given.data else settings,
+            settings,
             {**inputs, "config": given.config} if given.config else inputs,
-            (*self._readers, "onnxruntime", "pandas", "pillow", "pyyaml"),
+            tuple(dict.fromkeys((*self._readers, "onnxruntime", *calibration.tools, *data.tools, "pyyaml"))),
             (os.path.basename(self._model), "quantize.json", "quantize.txt", f"{given.name}.yaml", *dumps),
             inspect,
         )
@@ -333,15 +344,16 @@ class ModelSteps:
             EVALUATE,
             case,
             board,
-            {**self._trying(), **target.run},
+            {**self._trying(), **target.run, **self._scoring.settings},
             {
+                **self._scoring.files,
                 "firmware": f"{firmware.folder}/firmware.elf",
                 "makefile": f"{firmware.folder}/Makefile",
                 "memory": f"{firmware.folder}/memory.json",
                 "samples": f"{self._samples}/samples.npz",
                 "probes": f"{self._samples}/probes.npz",
             },
-            target.runners,
+            target.runners + self._scoring.tools,
             ("evaluation.json", "outputs.npz"),
             firmware.name,
             self._reference,

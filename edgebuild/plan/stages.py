@@ -152,4 +152,5 @@ def make_step(
         device,
         hints,
         measures_host=measures_host,
+        family=case.family,
     )

@@ -4,6 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 from edgebuild.project.config import Config
+from edgebuild.project.python_files import files_used_by
 from edgebuild.project.search import files_of
 from edgebuild.targets import riot
 from edgebuild.targets.boards import board_of
@@ -46,6 +47,7 @@ class Targets:
         self.oversize = oversize
         self.board = functools.cache(functools.partial(_board_target, config))
         self.files = functools.cache(files_of)
+        self.python_files = functools.cache(files_used_by)
         self.machine = functools.cache(self._machine)
         self.compiler = functools.cache(self._compiler)
         self.installation = functools.cache(self._installation)

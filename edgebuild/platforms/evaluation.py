@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from edgebuild import __version__
+from edgebuild import __version__, quiet
 from edgebuild.boards.evaluation import processor_name
 from edgebuild.boards.statistics import trial_statistics
 from edgebuild.compiler.ir.types import Array
 from edgebuild.compiler.reference.samples import Samples
 from edgebuild.platforms.driver import CannotRunError, Driver, Run, most_emulated
 from edgebuild.targets.platforms import Machine
+
+_WARMING_RUNS = 3  # bring the weights into memory, and start any threads
 
 
 @dataclass
@@ -45,26 +47,26 @@ def evaluate(
         driver = Driver(name, machine, folder, work, samples.inputs, types)
         trials = trials[: most_emulated(samples.operations)] if driver.is_emulated else trials
         first = range(len(samples)) if samples.from_data else trials
-        # The first runs also bring the weights into memory, and start any threads.
-        rows = [*first] if driver.is_emulated else [*first, *trials]
-        outcome = driver.run(runs(rows))
-        result.verification = samples.verify(rows, outcome.outputs, tolerance)
-        result.outputs = [array[: len(first)] for array in outcome.outputs]
+        result.outputs = driver.run(runs(first)).outputs
+        result.verification = samples.verify(first, result.outputs, tolerance)
         result.timing = "emulated" if driver.is_emulated else "measured"
         if driver.is_emulated:
             result.instructions = max(int(cost[0]) for cost in driver.count(runs(trials)).costs)
         else:
-            result.usec = [int(cost[0]) / 1000 for cost in outcome.costs[len(first) :]]
+            rows = [*trials[:_WARMING_RUNS], *trials]
+            with quiet.alone():
+                outcome = driver.run(runs(rows))
+            samples.verify(rows, outcome.outputs, tolerance)
+            result.usec = [int(cost[0]) / 1000 for cost in outcome.costs[-len(trials) :]]
     except CannotRunError as reason:
         result.gap = str(reason)
     return result
 
 
 def record(
-    result: Evaluation, compiled: Mapping[str, Any], size: int, samples: Samples, model_path: str, seed: int
+    result: Evaluation, compiled: Mapping[str, Any], size: int, model_path: str, seed: int
 ) -> dict[str, Any]:
-    """Returns the content of evaluation.json, with a board's keys. `compiled` is that of compile.json."""
-    scores = result.outputs[samples.scored_output] if result.outputs else None
+    """Returns the content of evaluation.json, as yet unscored. `compiled` is that of compile.json."""
     return {
         "platform": compiled["platform"],
         "datetime": time.strftime("%Y%m%d-%H%M%S"),
@@ -83,8 +85,6 @@ def record(
         "arena": compiled["arena"],
         "stack": None,
         "stack_in_memory": True,  # it is the system's, and is not added
-        "accuracy": None if scores is None else samples.accuracy(scores),
-        "confusion": None if scores is None else samples.confusion(scores),
         "verification": result.verification
         or {"status": "not verified", "reason": result.gap, "passed": None},
         "toolchain": {"edgebuild": __version__, "apache-tvm": compiled["tvm"]},

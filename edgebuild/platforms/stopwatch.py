@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from edgebuild import quiet
 from edgebuild.compiler.codegen import layers
 from edgebuild.compiler.codegen.program import Program
 from edgebuild.compiler.ir.graph import Graph
@@ -52,7 +53,8 @@ def measure(
     driver = Driver(name, machine, folder, work, samples.inputs, types, len(program.calls))
     rows = rows[:1] if driver.is_emulated else rows
     runs = [Run(row, samples.starts_anew(row), in_steps) for in_steps in (False, True) for row in rows]
-    outcome = driver.count(runs) if driver.is_emulated else driver.run(runs)
+    with quiet.alone(not driver.is_emulated):
+        outcome = driver.count(runs) if driver.is_emulated else driver.run(runs)
     verification = samples.verify([run.row for run in runs], outcome.outputs, tolerance)
     costs = outcome.costs
     if not driver.is_emulated:
@@ -63,7 +65,8 @@ def measure(
             for number in range(more)
             for in_steps in (False, True)
         ]
-        costs = [own / 1e9 for own in (*costs, *(driver.run(turns).costs if turns else ()))]
+        with quiet.alone(bool(turns)):
+            costs = [own / 1e9 for own in (*costs, *(driver.run(turns).costs if turns else ()))]
         runs += turns
     wholes, steps = (
         [own for run, own in zip(runs, costs, strict=True) if run.is_in_steps == kind]

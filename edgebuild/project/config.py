@@ -19,6 +19,7 @@ from edgebuild.project.keys.boards import (
     Boards,
 )
 from edgebuild.project.keys.fleet import FLEET_KEYS, Fleet, read_fleet
+from edgebuild.project.keys.functions import Functions
 from edgebuild.project.keys.platforms import Platforms
 from edgebuild.project.keys.sharing import CACHE_KEYS, CLUSTER_KEYS, CacheSettings, ClusterSettings, Service
 from edgebuild.targets import riot
@@ -57,6 +58,14 @@ class Config:
     folder: str = ""
     allow_pytorch: bool = setting(
         Flag(), "Load [PyTorch files](models.md), which can run code", default=False
+    )
+    metrics: Mapping[str, Mapping[str, Any]] = setting(
+        Functions(are_metrics=True), "[Your own metrics](metrics.md#your-own), by name", factory=dict
+    )
+    transforms: Mapping[str, Mapping[str, Any]] = setting(
+        Functions(are_metrics=False),
+        "[Your own transforms](data.md#your-own-transform), by name",
+        factory=dict,
     )
     fleet: Fleet = field(default_factory=Fleet)
     cache: CacheSettings | None = setting(

@@ -9,6 +9,7 @@ from edgebuild.errors import InputError, describe_os_error
 from edgebuild.project import layout, search, settings
 from edgebuild.project.config import Config, read_config
 from edgebuild.project.keys import budgets
+from edgebuild.project.keys.variants import changed
 from edgebuild.project.settings import Settings
 from edgebuild.units import first_lines, format_names
 
@@ -32,6 +33,7 @@ class Case:
     binaries: tuple[
         str, ...
     ] = ()  # the platforms that LLVM serves, less any with the name of one of its boards
+    family: tuple[str, ...] = ()  # if its folder makes several cases: all their names
 
     @property
     def judged_on(self) -> tuple[str, ...]:
@@ -181,7 +183,7 @@ class _Walk:
 
     def spare_binaries(self, path: str, require: dict[str, Any], heirs: list[Case]) -> None:
         """Keeps limits that a defaults file gives for boards from the cases that have only binaries."""
-        named = {key: limits for key, limits in require.items() if key not in budgets.LIMIT_KEYS}
+        named = {key: limits for key, limits in require.items() if budgets.is_target(limits)}
         spared = [case for case in heirs if case.judged_on and not case.settings.boards and named != require]
         for case in spared:
             case.settings.require = named
@@ -203,11 +205,16 @@ class _Walk:
         try:
             if problem := problem or folder.problem:
                 raise InputError(problem)
-            given = self.settle(folder, inherited)
-            case = Case(self.name(folder), given, folder.path, self.binaries(given))
-            if given.require and given.require is not inherited.get("require") and not self.forced:
-                budgets.check_boards(folder.path, given.require, case.judged_on)
-            self.found.cases.append(case)
+            named = self.settle(folder, inherited)
+            family = tuple(named) if len(named) > 1 else ()
+            cases = [
+                Case(name, given, folder.path, self.binaries(given), family) for name, given in named.items()
+            ]
+            for require in (case.settings.require for case in cases if not self.forced):
+                if require and require is not inherited.get("require"):
+                    judged = [case for case in cases if case.settings.require is require]
+                    budgets.check_boards(folder.path, require, sorted(_boards_of(judged)))
+            self.found.cases += cases
         except InputError as error:
             has_profiles = "profile" in folder.files or "metis" in folder.files
             self.found.broken.append(BrokenCase(self.name(folder), str(error), has_profiles, error.code))
@@ -216,42 +223,69 @@ class _Walk:
         below = [self.scan(path, folder.ancestors) for path in folder.subfolders]
         return [folder, *(inner for child in below for inner in self.inside(child))]
 
-    def settle(self, folder: _Folder, inherited: dict[str, Any]) -> Settings:
-        """Works out a case's settings from its files and its defaults."""
+    def settle(self, folder: _Folder, inherited: dict[str, Any]) -> dict[str, Settings]:
+        """Works out the settings of a case and of its variants, by name, from its files and its defaults."""
         folders = self.inside(folder)
         if nested := _all_files(folders[1:], "case"):
             raise InputError(
                 f"{nested[0]} lies inside the case {folder.path}, and cases cannot nest; "
                 "move it out, or move the outer case's files into a folder of their own"
             )
-        values = self.values(folder, inherited)
+        values = dict(inherited)
+        if own := folder.only("case"):
+            values.update(settings.read(own, self.case_keys))
+        taken: set[str] = set()
+        named = {
+            name: self.complete(folders, own, taken) for name, own in self.variants(folder, values).items()
+        }
+        if any(given.model or not self.finds_own_model(given) for given in named.values()):
+            self.account_for_files(folders, list(named.values()), taken)
+        return named
+
+    def variants(self, folder: _Folder, values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        """Returns what each case of a folder is given. A matrix takes the place of the plain case."""
+        case, listed, matrix = self.name(folder), values.pop("variants", {}), values.pop("matrix", {})
+        if self.forced or not (listed or matrix):
+            return {case: values}
+        found = {} if matrix else {case: values}
+        for variant, changes in (*matrix.items(), *listed.items()):
+            name = layout.variant_name(case, variant)
+            if name in found or os.path.lexists(layout.variant_name(folder.path, variant)):
+                raise InputError(f"{folder.path}: there would be two cases {layout.decode(name)}; rename one")
+            found[name] = changed(values, changes)
+        return found
+
+    def finds_own_model(self, given: Settings) -> bool:
+        """Says whether a case has only outside compilers that each find a model of their own, by its name."""
+        platforms = self.found.config.platforms
+        return bool(given.platforms) and all(platforms[name].get("model") for name in given.platforms)
+
+    def complete(self, folders: list[_Folder], values: dict[str, Any], taken: set[str]) -> Settings:
+        """Adds what a case's files say to its settings, and to `taken` the models of outside compilers."""
+        folder = folders[0]
+        values = self.values(folder, values)
         result = Settings(**values)
         result.profiles = {} if self.forced else {**dict.fromkeys(folder.all("profile")), **result.profiles}
         if folder.all("metis") and not self.forced:
             result.metis = (*folder.all("metis"), *folder.all("json"))
-        # Some outside compilers find a model of their own, by its name.
-        patterns = [self.found.config.platforms[name].get("model", ()) for name in result.platforms]
-        if patterns and all(patterns) and not values.get("boards"):
+        if self.finds_own_model(result) and not values.get("boards"):
             result.model = None
             result.boards = ()
             return result
-        theirs = [pattern for some in patterns for pattern in some]
-        taken = {
+        platforms = self.found.config.platforms
+        theirs = [pattern for name in result.platforms for pattern in platforms[name].get("model", ())]
+        taken.update(
             path for path in _all_files(folders, "model") if search.is_match(os.path.basename(path), theirs)
-        }
+        )
         if result.model is None and self.forced:
             result.model = search.find(folder.path, _ANY_MODEL, "model")
         elif result.model is None:
             result.model = _only_model(folder, taken)
-        self.account_for_files(folders, result, taken)
         return result
 
-    def values(self, folder: _Folder, inherited: dict[str, Any]) -> dict[str, Any]:
-        """Merges the defaults, case.yml, the forced settings and the file that `config` names."""
-        values = dict(inherited)
-        if own := folder.only("case"):
-            values.update(settings.read(own, self.case_keys))
-        values.update(self.forced)
+    def values(self, folder: _Folder, given: dict[str, Any]) -> dict[str, Any]:
+        """Adds the forced settings, the file that `config` names, and the default name."""
+        values = {**given, **self.forced}
         if "config" in values:
             from edgebuild.project.keys.sima_config import apply_config  # few projects need it
 
@@ -260,12 +294,12 @@ class _Walk:
             values["name"] = settings.identifier(os.path.basename(folder.path))
         return values
 
-    def account_for_files(self, folders: list[_Folder], case: Settings, taken: set[str]) -> None:
+    def account_for_files(self, folders: list[_Folder], cases: list[Settings], taken: set[str]) -> None:
         """Warns of the files that a case does not use, and refuses a case that uses none."""
-        used = {case.model, *case.profiles, *taken}
+        used = {path for case in cases for path in (case.model, *case.profiles)} | taken
         unused = [path for path in _all_files(folders, "model", "profile") if path not in used]
         lost = [inner.all("metis")[0] for inner in folders[1:] if inner.all("metis")]
-        if not (case.model or case.profiles or case.metis):
+        if not any(case.model or case.profiles or case.metis for case in cases):
             raise InputError(f"{folders[0].path}: nothing to build; {_advice(unused, lost)}")
         self.found.warnings += first_lines(f"{path} is not read; {_MOVE_METIS}" for path in lost)
         self.found.warnings += first_lines(

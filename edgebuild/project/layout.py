@@ -34,6 +34,15 @@ def decode(name: str) -> str:
     return re.sub("%([0-9A-F]{2})", lambda match: os.fsdecode(bytes.fromhex(match[1])), name)
 
 
+def variant_name(case: str, variant: str) -> str:
+    return f"{case}+{variant}"
+
+
+def is_of_case(name: str, case: str) -> bool:
+    """Says whether a name is that of the case, or may be that of one of its variants."""
+    return name == case or name.startswith(variant_name(case, ""))
+
+
 def task_name(stage: str, case: str | None = None, target: str | None = None) -> str:
     return stage + (f":{case}" if case else "") + (f"@{target}" if target else "")
 

@@ -27,9 +27,11 @@ from edgebuild.project.keys.boards import BoardName
 from edgebuild.project.keys.budgets import Regression, Require
 from edgebuild.project.keys.constants import TensorValue
 from edgebuild.project.keys.fleet import ScheduleOptions
+from edgebuild.project.keys.functions import MetricName
 from edgebuild.project.keys.platforms import PlatformName
 from edgebuild.project.keys.quantizing import Quantize
 from edgebuild.project.keys.sources import DATA_KEYS, Source
+from edgebuild.project.keys.variants import Changes, Matrix, Variants
 
 MAX_FILE_BYTES = 1024**2
 MAX_NAME_LENGTH = 48
@@ -104,6 +106,12 @@ class Settings:
     trials: int = setting(Integer(1, 100_000), "Timed inferences, up to 100,000", default=10)
     seed: int = setting(Integer(0, 2**63 - 1), "Chooses the trials' inputs", default=42)
     data: Mapping[str, Any] | None = setting(Source(DATA_KEYS), "[Samples and labels](data.md)", default=None)
+    metrics: tuple[str, ...] = setting(
+        ListOf(MetricName(), is_set=True),
+        "[What to judge the outputs by](metrics.md): `[auc, mae]`",
+        default=(),
+        default_doc="accuracy, if the labels are classes",
+    )
     quantize: Mapping[str, Any] | Literal[False] = setting(
         Quantize(),
         "[Quantise the model first](quantization.md): the calibration data, or a mapping of options",
@@ -150,10 +158,20 @@ class Settings:
         "Whether or [how](scheduling.md#device-types-and-hosts) to split the model over the hosts",
         default=None,
     )
+    variants: Mapping[str, Changes] = setting(
+        Variants(lambda: CASE_KEYS),
+        "[Further cases](#variants), each with the settings that differ: `{small: {optimize: ram}}`",
+        factory=dict,
+    )
+    matrix: Mapping[str, Changes] = setting(
+        Matrix(lambda: CASE_KEYS),
+        "[A case for each combination](#variants), in place of this one: `{optimize: [speed, ram]}`",
+        factory=dict,
+    )
     metis: tuple[str, ...] = ()  # if the case holds Metis profiles: all its JSON files
 
 
-CASE_KEYS = keys_of(Settings)
+CASE_KEYS: dict[str, Key] = keys_of(Settings)
 DEFAULTS_KEYS = {
     **CASE_KEYS,
     "flat": Key(
@@ -163,8 +181,13 @@ DEFAULTS_KEYS = {
 
 
 def keys_for(config: Config, keys: Mapping[str, Key]) -> dict[str, Key]:
-    """Returns `keys`, made to admit the boards and platforms that the project declares."""
-    names = {"board": tuple(config.boards), "platform": tuple(config.platforms)}
+    """Returns `keys`, made to admit the names that the project declares."""
+    names = {
+        "board": tuple(config.boards),
+        "platform": tuple(config.platforms),
+        "metric": tuple(config.metrics),
+        "transform": tuple(config.transforms),
+    }
     return dict(Record(keys).with_names(names).keys)
 
 

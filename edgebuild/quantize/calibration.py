@@ -1,7 +1,7 @@
 """Runs a float model on samples, which are read once, and finds the range of each of its tensors."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -26,9 +26,11 @@ class Calibrator:
     If it `sets_aside`, some samples are kept from both, for the result to be judged on.
     """
 
-    def __init__(self, network: Network, options: Options, sets_aside: bool, is_sequence: bool) -> None:
+    def __init__(
+        self, network: Network, options: Options, sets_aside: bool, starts_anew: Callable[[int], bool]
+    ) -> None:
         self._network, self._options = network, options
-        self._sets_aside, self._is_sequence = sets_aside, is_sequence
+        self._sets_aside, self._starts_anew = sets_aside, starts_anew
         sample_bytes = sum(tensor.nbytes for tensor in network.graph.inputs)
         self._most = min(KEPT_SAMPLES, max(KEPT_BYTES // sample_bytes, 1))
         self.count = 0
@@ -74,7 +76,7 @@ class Calibrator:
         """Yields the tensors' values for each sample that is not set aside, and keeps some samples."""
         session = self._network.open(self._network.model, tensors)
         for self.count, feeds in enumerate(samples, 1):
-            if not self._is_sequence:
+            if self._starts_anew(self.count - 1):
                 session.reset()
             kept = self.set_aside if self._is_set_aside(self.count) else self.first
             if len(kept) < self._most:

@@ -42,7 +42,6 @@ def outputs(result: Quantized, graph: Graph, dataset: Dataset | None) -> Judgeme
         inputs = progress.track(dataset.inputs(graph.inputs), dataset.count, "comparing")
         runs = (dict(zip(names, arrays, strict=True)) for arrays in inputs)
     run_float, run_int8 = map(network.open, (network.model, network.written(scheme)))
-    is_sequence = not dataset or dataset.options.get("sequence", True)
     parts = Parts(graph)
     seen_inputs = _Inputs({name: scheme.activations[name] for name in names if name in scheme.activations})
     comparisons = parts.comparisons()
@@ -50,8 +49,8 @@ def outputs(result: Quantized, graph: Graph, dataset: Dataset | None) -> Judgeme
     scores = []
     first: list[Feeds] = []
     pairs: list[list[Array]] = []  # for each of those samples and each part
-    for feeds in runs:
-        if not is_sequence:
+    for number, feeds in enumerate(runs):
+        if dataset and dataset.starts_anew(number):
             run_float.reset()
             run_int8.reset()
         if on == "set aside":  # they do not follow each other, so each brings its state

@@ -65,7 +65,7 @@ def quantize(
     network, kept = _network(path, graph, options)
     dataset = open_dataset(calibration, graph.inputs, samples)
     total = min(filter(None, (dataset.count, samples)), default=None)
-    calibrator = Calibrator(network, options, sets_aside, dataset.options.get("sequence", True))
+    calibrator = Calibrator(network, options, sets_aside, dataset.starts_anew)
     found = calibrator.run(
         progress.track(dataset.inputs(graph.inputs, samples, spare=True), total, "calibrating")
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
-from edgebuild.figures import FIGURES, show
+from edgebuild.figures import FIGURES, Figure, figure_named, show
 from edgebuild.files import write_atomically
 from edgebuild.gate.judge import Verdict, as_json
 from edgebuild.project import layout
@@ -63,7 +63,7 @@ def _fenced(text: str) -> str:
 
 def _cell(row: Row, verdict: Verdict) -> str:
     text = "-" if verdict.value is None else show(verdict.figure, verdict.value)
-    if FIGURES[verdict.figure].is_timed and verdict.value is not None and row.timing != "measured":
+    if figure_named(verdict.figure).is_timed and verdict.value is not None and row.timing != "measured":
         text += f" {row.timing_in_full}"
     if verdict.change:
         text += f" ({verdict.change})"
@@ -104,22 +104,40 @@ def _literal(text: str) -> str:
 
 def table(rows: Sequence[Row]) -> str:
     """Returns the text of report.csv."""
-    names = []
-    for figure in FIGURES.values():
-        name = figure.key + figure.unit.csv_suffix
-        names += [name, f"{name}_limit", f"{name}_baseline"]
+    usual = list(FIGURES.values())
+    metrics = [figure for figure in shown_figures(rows) if figure.key not in FIGURES]
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["case", "target", "kind", "status", "timing", *names, "reference", "message"])
+    writer.writerow(
+        [
+            "case",
+            "target",
+            "kind",
+            "status",
+            "timing",
+            *_headings(usual),
+            "reference",
+            "message",
+            *_headings(metrics),
+        ]
+    )
     for row in rows:
         words = map(_literal, (row.name, row.target, row.kind, row.status, row.timing))
-        numbers: list[float | None] = []
-        for verdict in row.verdicts:
-            numbers += [verdict.value, verdict.limit, verdict.baseline]
-        if not numbers:
-            numbers = [None] * len(names)
-        writer.writerow([*words, *numbers, row.reference, _literal(row.message)])
+        writer.writerow(
+            [*words, *_numbers(row, usual), row.reference, _literal(row.message), *_numbers(row, metrics)]
+        )
     return text.getvalue()
+
+
+def _headings(figures: Sequence[Figure]) -> list[str]:
+    names = (figure.key + figure.unit.csv_suffix for figure in figures)
+    return [name + ending for name in names for ending in ("", "_limit", "_baseline")]
+
+
+def _numbers(row: Row, figures: Sequence[Figure]) -> list[float | None]:
+    verdicts = row.verdicts_on(figures)
+    numbers = [number for one in verdicts for number in (one.value, one.limit, one.baseline)]
+    return numbers or [None] * (3 * len(figures))
 
 
 def _legal(text: str) -> str:

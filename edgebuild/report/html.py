@@ -1,4 +1,4 @@
-"""report.html: the page's three files and its data in one. The script builds all that is shown, as text."""
+"""report.html: the page's files and its data in one. The scripts build all that is shown, as text."""
 
 import base64
 import contextlib
@@ -10,7 +10,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from edgebuild.figures import FIGURES, Figure, show
+from edgebuild.figures import Figure, figure_named, show
 from edgebuild.files import read_json
 from edgebuild.gate.judge import Verdict
 from edgebuild.project import layout
@@ -18,9 +18,11 @@ from edgebuild.report.results import Outcome, Results
 from edgebuild.report.rows import Row, shown_figures
 
 MAX_LOG_BYTES = 6000
-MAX_LAYERS = 400  # of one model; the page stays small with long unrolled ones
+MAX_LAYERS = 1200  # of one model; the page stays small with long unrolled ones
 
 _QUANTIZE_KEYS = ("layers", "error_shares", "output_error", "alternatives", "parameter_bytes")
+_SCRIPTS = ("elements", "overview", "costs", "quality", "variants", "page")
+_QUALITY_KEYS = ("confusion", "roc", "predictions", "worst")
 _PAGE = Path(__file__).with_name("page")
 
 
@@ -34,11 +36,16 @@ def page(results: Results, rows: Sequence[Row]) -> str:
         "error": results.error,
         "warnings": results.all_warnings(),
         "figures": [figure.label for figure in figures],
+        "keys": [figure.key for figure in figures],
+        "higher_is_better": [figure.key for figure in figures if figure.higher_is_better],
+        "skipped": [
+            _skipped(outcome) for outcome in results.outcomes.values() if outcome.status == "skipped"
+        ],
         "rows": [_row(results, row, figures) for row in rows],
         "failures": [_failure(outcome) for outcome in results.failures()],
         "cases": {name: charts for name, charts in cases.items() if charts},
     }
-    script = _page_file("page.js")
+    script = "\n".join(_page_file(f"{name}.js") for name in _SCRIPTS)
     return Template(_page_file("page.html")).substitute(
         style=_page_file("page.css"),
         script=script,
@@ -61,13 +68,20 @@ def _failure(outcome: Outcome) -> dict[str, str]:
     }
 
 
-def _stored(results: Results, task: str, file: str, *keys: str) -> dict[str, Any]:
+def _skipped(outcome: Outcome) -> dict[str, str]:
+    _, case, _ = layout.split_task_name(outcome.name)
+    return {"task": layout.decode(outcome.name), "case": layout.decode(case), "reason": outcome.reason}
+
+
+def _stored(
+    results: Results, task: str, file: str, *keys: str, optional: Sequence[str] = ()
+) -> dict[str, Any]:
     """Reads those keys of a task's output; nothing unless the task is up to date and the file sound."""
     if task not in results.current:
         return {}
     try:
         content = read_json(f"{layout.task_folder(*layout.split_task_name(task))}/{file}")
-        return {key: content[key] for key in keys}
+        return {key: content[key] for key in keys} | {key: content[key] for key in optional if key in content}
     except (OSError, ValueError, KeyError, TypeError):
         return {}
 
@@ -75,6 +89,7 @@ def _stored(results: Results, task: str, file: str, *keys: str) -> dict[str, Any
 def _row(results: Results, row: Row, figures: Sequence[Figure]) -> dict[str, Any]:
     keys = ("name", "target", "kind", "status", "message", "timing", "reference")
     facts = {key: getattr(row, key) for key in keys}
+    facts["family"] = layout.decode(row.family)
     facts["cells"] = [_cell(verdict, row.timing_in_full) for verdict in row.verdicts_on(figures)]
     # The code and the firmware may be newer than a stale row's figures.
     if row.verdicts and layout.task_name("evaluate", row.case, row.target) in results.current:
@@ -86,7 +101,7 @@ def _cell(verdict: Verdict, timing: str) -> dict[str, Any]:
     return {
         "value": verdict.value,
         "text": "" if verdict.value is None else show(verdict.figure, verdict.value),
-        "timing": timing if FIGURES[verdict.figure].is_timed and verdict.value is not None else "",
+        "timing": timing if figure_named(verdict.figure).is_timed and verdict.value is not None else "",
         "limit": verdict.limit,
         "budget": "" if verdict.limit is None else show(verdict.figure, verdict.limit),
         "change": verdict.change,
@@ -111,10 +126,13 @@ def _board_charts(results: Results, row: Row) -> dict[str, Any]:
         "tradeoffs",
     )
     charts["layer_count"] = len(charts.get("layers", ()))
+    for number, layer in enumerate(charts.get("layers", ()), 1):
+        layer["number"] = number
     if charts["layer_count"] > MAX_LAYERS:
         charts["layers"] = sorted(charts["layers"], key=lambda layer: -layer["operations"])[:MAX_LAYERS]
         charts["buffers"] = []
-    charts |= stored("evaluate", "evaluation.json", "confusion")
+    evaluation = layout.task_name("evaluate", row.case, row.target)
+    charts |= _stored(results, evaluation, "evaluation.json", optional=_QUALITY_KEYS)
     if is_board and (memory := stored("firmware", "memory.json", "flash", "ram", "memory")):
         ram = next(verdict.value for verdict in row.verdicts if verdict.figure == "ram")
         charts["memory"] = _memory_chart(memory, ram)

@@ -37,6 +37,8 @@ class Row:
     reference: str = ""
     validation: str = ""  # how well an estimated time is known
     verdicts: list[Verdict] = field(default_factory=list)
+    metrics: Mapping[str, bool] = field(default_factory=dict)  # for each, whether higher is better
+    family: str = ""  # the case whose folder it is a variant of, if there are several
 
     @property
     def name(self) -> str:
@@ -47,13 +49,18 @@ class Row:
         return f"{self.timing}, {self.validation}" if self.validation else self.timing
 
     def verdicts_on(self, figures: Sequence[Figure]) -> list[Verdict]:
-        keys = [figure.key for figure in figures]
-        return [verdict for verdict in self.verdicts if verdict.figure in keys]
+        """Returns one for each figure, or none if the row has no figures."""
+        own = {verdict.figure: verdict for verdict in self.verdicts}
+        lacking = (Verdict(figure.key, None, None, None, None, []) for figure in figures if own)
+        return [own.get(verdict.figure, verdict) for verdict in lacking]
 
 
 def shown_figures(rows: Sequence[Row]) -> list[Figure]:
     """Lists the figures that get a column in a table of these rows."""
-    return worth_showing({verdict.figure: verdict.value for verdict in row.verdicts} for row in rows)
+    return worth_showing(
+        {"metrics": row.metrics, **{verdict.figure: verdict.value for verdict in row.verdicts}}
+        for row in rows
+    )
 
 
 def make_row(
@@ -68,6 +75,7 @@ def make_row(
         if now := figures.get("gate"):
             rules = check.settings if check else {}
             row.timing = now["timing"]
+            row.metrics = now.get("metrics", {})
             row.validation = now.get("validation") or ""
             row.verdicts = judge(target, now, rules.get("require", {}), before, rules.get("regression", {}))
     problems = [problem for verdict in row.verdicts for problem in verdict.problems]

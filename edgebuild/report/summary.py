@@ -134,12 +134,12 @@ def _changes(outcomes: list[Outcome], baseline: Mapping[str, Any]) -> list[str]:
     rows = []
     for case, board, figures in _results(outcomes):
         before = baseline.get(f"{case}@{board}")
-        row = [case, board]
+        changes = dict.fromkeys(labels, "-")
         for verdict in judge(board, figures["gate"], limits={}, before=before, allowances={}):
             is_new = not before and verdict.value is not None
             if verdict.figure in labels:
-                row.append(verdict.change or ("new" if is_new else "-"))
-        rows.append(row)
+                changes[verdict.figure] = verdict.change or ("new" if is_new else "-")
+        rows.append([case, board, *changes.values()])
     return _table(
         ["Since the baseline", _kind_of_targets(outcomes), *labels.values()], rows, "<<" + ">" * len(labels)
     )

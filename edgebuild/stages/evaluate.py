@@ -4,6 +4,7 @@ from edgebuild import figures
 from edgebuild.boards import evaluation
 from edgebuild.compiler.reference.samples import Samples, save_outputs
 from edgebuild.files import read_json, write_json
+from edgebuild.metrics.scoring import score
 from edgebuild.step import Job
 from edgebuild.targets.boards import board_of
 
@@ -19,7 +20,7 @@ def run(job: Job) -> None:
     record = evaluation.record(
         board, result, read_json(job.inputs["memory"]), given["model_path"], given["seed"]
     )
-    record["confusion"] = samples.confusion(result.outputs[samples.scored_output])
+    record |= score(samples, result.outputs, given, job.warnings)
     write_json(job.out / "evaluation.json", record)
     save_outputs(job.out / "outputs.npz", result.outputs)
     job.figures.update(figures.summarize(record), reference=samples.reference)

@@ -4,6 +4,7 @@ from edgebuild import figures
 from edgebuild.boards.evaluation import trial_rows
 from edgebuild.compiler.reference.samples import Samples, save_outputs
 from edgebuild.files import read_json, write_json
+from edgebuild.metrics.scoring import score
 from edgebuild.platforms import evaluation
 from edgebuild.step import Job
 from edgebuild.targets.platforms import Machine
@@ -17,9 +18,8 @@ def run(job: Job) -> None:
     result = evaluation.evaluate(
         compiled["name"], machine, binary.parent, job.work, samples, trials, given["tolerance"]
     )
-    record = evaluation.record(
-        result, compiled, binary.stat().st_size, samples, given["model_path"], given["seed"]
-    )
+    record = evaluation.record(result, compiled, binary.stat().st_size, given["model_path"], given["seed"])
+    record |= score(samples, result.outputs, given, job.warnings)
     write_json(job.out / "evaluation.json", record)
     save_outputs(job.out / "outputs.npz", result.outputs)
     job.figures.update(

@@ -52,7 +52,8 @@ def run(job: Job) -> None:
     if abs(sum(seconds) - facts["whole_time"]) > MAX_DISCREPANCY * facts["whole_time"] + 1e-6:
         job.warnings.append(
             f"the layers of {given['model_name']} add up to {sum(seconds) * 1e3:.3g} ms, but one run on "
-            f"{given['target']} takes {facts['whole_time'] * 1e3:.3g} ms; raise `trials`, or use `doit -n 1`"
+            f"{given['target']} takes {facts['whole_time'] * 1e3:.3g} ms; raise `trials`, or quieten the "
+            "machine"
         )
 
 

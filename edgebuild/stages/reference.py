@@ -1,5 +1,7 @@
 """Stage `reference`."""
 
+import numpy as np
+
 from edgebuild.compiler.ir import fixedpoint
 from edgebuild.compiler.ir.graph import Graph, Tensor
 from edgebuild.compiler.reference.coverage import gaps
@@ -7,7 +9,7 @@ from edgebuild.compiler.reference.exercise import make_probes
 from edgebuild.compiler.reference.probes import seeded_inputs
 from edgebuild.compiler.reference.runtimes import Runtime
 from edgebuild.compiler.reference.samples import Samples
-from edgebuild.datasets.reading import open_dataset, read_data
+from edgebuild.datasets.reading import open_dataset, read_data, read_targets
 from edgebuild.datasets.scoring import find_scoring
 from edgebuild.files import read_json
 from edgebuild.stages.model import read_model
@@ -43,13 +45,28 @@ def _of_data(job: Job, graph: Graph, runtime: Runtime) -> Samples:
         values if values.dtype == x.dtype else fixedpoint.quantize(values, x.q.scale, x.q.zero_point, x.dtype)
         for values, x in zip(read_data(dataset, given), graph.inputs, strict=True)
     ]
-    scoring = find_scoring(dataset, graph, len(inputs[0]))
-    samples = Samples.compute(graph, runtime, inputs, dataset.options.get("sequence", True))
-    samples.from_data = True
-    samples.scored_output = scoring.position
-    samples.labels = scoring.labels
+    count = len(inputs[0])
+    resets = np.array([dataset.starts_anew(number) for number in range(count)])
+    scoring = find_scoring(dataset, graph, count)
+    samples = Samples.compute(graph, runtime, inputs, dataset.options.get("sequence", True), resets)
+    samples.from_data, samples.source = True, dataset.name
+    samples.scored_output, samples.labels, samples.no_labels = (
+        scoring.position,
+        scoring.labels,
+        scoring.no_labels,
+    )
+    samples.class_names = dataset.class_names
+    if dataset.files:
+        samples.files, samples.file_names = np.array(dataset.files), dataset.file_names
+    if "targets" in dataset.options:
+        samples.truth, samples.has_targets = (
+            read_targets(dataset, graph.outputs[scoring.position], count),
+            True,
+        )
+    elif "has_metrics" in dataset.options:
+        samples.truth = dataset.labels()
     job.warnings += dict.fromkeys(dataset.warnings)
-    if graph.states and len(samples) > 1 and "sequence" not in dataset.options:
+    if graph.states and count > 1 and "sequence" not in dataset.options and not dataset.has_recordings:
         job.warnings.append(
             f"{dataset.name}: the model keeps state, which runs on from each sample to the next; beside "
             "`path`, set `sequence: false` if the samples are independent, or else `sequence: true`"

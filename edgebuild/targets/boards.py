@@ -65,6 +65,11 @@ class Board:
     stack_bytes: int = 20 * 1024  # set aside without an OS: what the harness paints, and its own frames
 
     @property
+    def is_timed_here(self) -> bool:
+        """Says whether its times are those of this machine's processor."""
+        return not self.clock_hz and not self.connection
+
+    @property
     def timing(self) -> str:
         """Says how its times come about."""
         if self.chip:

@@ -37,7 +37,7 @@ def test_the_docs_and_schemas_are_what_the_declarations_give():
 
 def test_every_table_has_one_place_in_the_docs():
     places = [name for page in DOCS.glob("*.md") for name in settings_pages.PLACE.findall(page.read_text())]
-    assert sorted(places) == sorted([*settings_pages.KEY_TABLES, "figures"])
+    assert sorted(places) == sorted([*settings_pages.KEY_TABLES, *settings_pages.FIGURE_TABLES])
 
 
 @pytest.mark.parametrize("name", json_schema.FILES)

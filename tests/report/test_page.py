@@ -74,6 +74,7 @@ def test_sorting_filtering_and_opening_a_case(project, page):
     expect(page.locator("#detail .bars")).to_contain_text("</script><b>")
     expect(page.locator("#detail pre").first).to_contain_text("over its budget of 1 B")
     page.get_by_role("link", name="All cases").click()
+    page.locator("#notes .failure summary").first.click()
     page.locator("#notes summary", has_text="Log").first.click()
     expect(page.locator("#notes pre.faint").first).to_contain_text("failed: ")
 

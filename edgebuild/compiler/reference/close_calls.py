@@ -21,7 +21,7 @@ _OWN_BUDGET = 10**9  # operations in numpy
 
 
 def find_close_calls(
-    graph: Graph, runtime: Runtime, inputs: Sequence[Array], is_sequence: bool
+    graph: Graph, runtime: Runtime, inputs: Sequence[Array], is_sequence: bool | Array
 ) -> Array | None:
     """Says for each sample and output whether it depends on such a ranking, if the model has any."""
     nodes = list(decomposed(graph.nodes))
@@ -68,14 +68,19 @@ def _tail(
 
 
 def _values(
-    graph: Graph, runtime: Runtime, inputs: Sequence[Array], is_sequence: bool, sources: Sequence[Tensor]
+    graph: Graph,
+    runtime: Runtime,
+    inputs: Sequence[Array],
+    is_sequence: bool | Array,
+    sources: Sequence[Tensor],
 ) -> Iterator[runs.Values]:
     """Yields the inputs and the `sources` of each sample. For a large model, a runtime computes them."""
     count = len(inputs[0])
     if graph.states or runtime.is_by_layer or not sources or count * runs.cost_in_numpy(graph) < _OWN_BUDGET:
         run = runs.OwnRun(graph)
-        for row in runs.rows_of(inputs):
-            yield (run if is_sequence else runs.OwnRun(graph)).values(row)
+        for row, continues in zip(runs.rows_of(inputs), np.broadcast_to(is_sequence, count), strict=True):
+            run = run if continues else runs.OwnRun(graph)
+            yield run.values(row)
         return
     tensors = [*graph.inputs, *sources]
     for start in range(0, count, _AT_ONCE):

@@ -64,9 +64,11 @@ class Runtime:
         return self._witnesses[0].is_by_layer
 
     def run(
-        self, inputs: Sequence[Array], is_sequence: bool = True, tensors: Sequence[Tensor] = ()
+        self, inputs: Sequence[Array], is_sequence: bool | Array = True, tensors: Sequence[Tensor] = ()
     ) -> Answers:
         """Runs samples from a fresh state: as one sequence, or each from such a state.
+
+        An array says for each sample whether it continues the one before.
 
         `tensors` are values to return in place of the model's outputs.
         """
@@ -165,10 +167,11 @@ class Runtime:
         self,
         witness: Witness,
         inputs: Sequence[Array],
-        is_sequence: bool = True,
+        is_sequence: bool | Array = True,
         tensors: Sequence[Tensor] = (),
     ) -> list[Array]:
         graph, rows = self._graph, list(runs.rows_of(inputs))
+        continues = np.broadcast_to(is_sequence, len(rows))
 
         def answer() -> list[Array]:
             if witness.is_micro and graph.is_quantized:
@@ -176,7 +179,7 @@ class Runtime:
             session = witness.open(tensors)
             results: list[list[Array]] = []
             for row in progress.track(rows, len(rows), f"running {witness.name}"):
-                if results and graph.states and not is_sequence:
+                if results and graph.states and not continues[len(results)]:
                     session = witness.open(tensors)
                 results.append(session(row))
             return runs.stacked(results)

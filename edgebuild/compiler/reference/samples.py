@@ -30,7 +30,15 @@ _FACTS = (
     "scored_output",
     "passed_over",
     "gaps",
+    "source",
+    "file_names",
+    "class_names",
+    "output_names",
+    "has_targets",
+    "no_labels",
+    "scales",
 )
+_OPTIONAL_ARRAYS = ("labels", "close_calls", "truth", "files", "resets")
 
 
 @dataclass
@@ -53,13 +61,30 @@ class Samples:
     passed_over: list[str] = field(default_factory=list)  # why other runtimes do not judge
     gaps: list[str] = field(default_factory=list)  # what the samples leave unchecked
     close_calls: Array | None = None  # for each sample and output, whether rounding decides a ranking
+    resets: Array | None = None  # in a sequence: for each sample, whether a recording starts with it
+    source: str = ""  # the data set's name
+    truth: Array | None = None  # the labels as they were given, for metrics
+    has_targets: bool = False  # the truth is what each window should give, and not a label of its file
+    no_labels: str = ""  # why the truth is no class for each row of scores
+    files: Array | None = None  # for each row of the data set, its place among `file_names`
+    file_names: list[str] = field(default_factory=list)
+    class_names: list[str] = field(default_factory=list)
+    output_names: list[list[str]] = field(default_factory=list)
+    scales: dict[str, list[float]] = field(default_factory=dict)  # with the zero point, by the array's key
 
     @classmethod
     def compute(
-        cls, graph: Graph, runtime: Runtime, inputs: list[Array], is_sequence: bool = True
+        cls,
+        graph: Graph,
+        runtime: Runtime,
+        inputs: list[Array],
+        is_sequence: bool = True,
+        resets: Array | None = None,
     ) -> "Samples":
-        """Runs the samples. Unless `is_sequence`, a model that keeps state is reset before each."""
-        answers = runtime.run(inputs, is_sequence)
+        """Runs the samples. A model's state is reset before each, or in a sequence where `resets` says."""
+        resets = resets if is_sequence and graph.states else None
+        continues = is_sequence if resets is None else ~resets
+        answers = runtime.run(inputs, continues)
         for tensor, array in zip(graph.outputs, answers.values, strict=True):
             if array.shape[1:] != tensor.shape or array.dtype != tensor.dtype:
                 raise MismatchError(
@@ -79,7 +104,15 @@ class Samples:
             parts=runtime.parts,
             has_state=bool(graph.states),
             passed_over=runtime.passed_over,
-            close_calls=find_close_calls(graph, runtime, inputs, is_sequence),
+            close_calls=find_close_calls(graph, runtime, inputs, continues),
+            resets=resets,
+            output_names=[list(tensor.names) for tensor in graph.outputs],
+            scales={
+                f"{side}_{position}": [tensor.q.scale, tensor.q.zero_point]
+                for side, tensors in (("input", graph.inputs), ("output", graph.outputs))
+                for position, tensor in enumerate(tensors)
+                if tensor.quantization and tensor.dtype != "float32"
+            },
         )
 
     def __len__(self) -> int:
@@ -87,7 +120,14 @@ class Samples:
 
     def starts_anew(self, row: int) -> bool:
         """Says whether the model's state must be reset before a sample."""
-        return row == 0 if self.is_sequence else self.has_state
+        if not self.is_sequence:
+            return self.has_state
+        return row == 0 if self.resets is None else bool(self.resets[row])
+
+    def real(self, side: str, position: int, stored: Array) -> Array:
+        """Returns what the values of an "input" or an "output" stand for."""
+        scale, zero_point = self.scales.get(f"{side}_{position}", (1, 0))
+        return (stored.astype(np.float64) - zero_point) * scale
 
     def save(self, path: StrPath) -> None:
         arrays: dict[str, Any] = {
@@ -96,10 +136,7 @@ class Samples:
             **numbered("slack", [np.asarray(values) for values in self.slack or ()]),
             **numbered("parts", self.parts or ()),
         }
-        if self.labels is not None:
-            arrays["labels"] = self.labels
-        if self.close_calls is not None:
-            arrays["close_calls"] = self.close_calls
+        arrays |= {key: getattr(self, key) for key in _OPTIONAL_ARRAYS if getattr(self, key) is not None}
         np.savez(path, facts=np.array(json.dumps({key: getattr(self, key) for key in _FACTS})), **arrays)
 
     @classmethod
@@ -110,9 +147,7 @@ class Samples:
                 for prefix in ("input_", "output_", "slack_", "parts_")
             )
             facts = {"slack": slack, "parts": parts, **json.loads(str(stored["facts"]))}
-            return cls(
-                inputs, outputs, labels=stored.get("labels"), close_calls=stored.get("close_calls"), **facts
-            )
+            return cls(inputs, outputs, **{key: stored.get(key) for key in _OPTIONAL_ARRAYS}, **facts)
 
     def allowance(self, position: int, tolerance: float) -> Allowance:
         parts = self.parts[position] if self.parts else None
@@ -182,20 +217,6 @@ class Samples:
         )
         mismatch.inputs = [array[row, ...] for array in self.inputs]
         raise mismatch
-
-    def accuracy(self, scores: Array) -> float | None:
-        """Returns top-1 of the scored output."""
-        if self.labels is None:
-            return None
-        return float(np.mean(answers_of(scores, len(self.labels)) == self.labels))
-
-    def confusion(self, scores: Array) -> list[list[int]] | None:
-        """Lists the true class, the answer and how often, for each pair that occurs."""
-        if self.labels is None:
-            return None
-        pairs = np.stack([self.labels, answers_of(scores, len(self.labels))], 1)
-        distinct, counts = np.unique(pairs, axis=0, return_counts=True)
-        return np.column_stack([distinct, counts]).tolist()
 
 
 def answers_of(scores: Array, count: int) -> Array:

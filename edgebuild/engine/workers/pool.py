@@ -12,12 +12,14 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NamedTuple
 
-from edgebuild.engine.workers.worker import Answer, Order
+from edgebuild.engine.workers.worker import Answer, Order, Quiet, Started
 from edgebuild.process import describe_exit
 
+_START_SECONDS = 10
 _START = (
     "import sys; orders, lifeline, *sys.path[:] = sys.argv[1:]; "
     "from edgebuild.engine.workers.worker import serve; serve(int(orders), int(lifeline))"
@@ -27,6 +29,7 @@ _START = (
 class _Worker:
     def __init__(self) -> None:
         self.connection, theirs = Pipe()
+        self.watchdog: int | None = None  # known once it has started
         lifeline, self._lifeline = os.pipe()  # never written: it ends when this process does
         descriptors = (theirs.fileno(), lifeline)
         try:
@@ -60,6 +63,7 @@ class _Assignment(NamedTuple):
     worker: _Worker
     timeout: float
     deadline: float
+    may_pause: bool
 
 
 class LocalWorkers:
@@ -75,7 +79,8 @@ class LocalWorkers:
         while self._idle and self._idle[-1].connection.poll():  # it died while it was idle
             self._idle.pop().close()
         worker = self._idle.pop() if self._idle else _Worker()
-        self._busy[worker.connection] = _Assignment(ticket, worker, timeout, time.monotonic() + timeout)
+        deadline = time.monotonic() + timeout
+        self._busy[worker.connection] = _Assignment(ticket, worker, timeout, deadline, order.may_pause)
         with contextlib.suppress(OSError):  # poll finds it dead, and says why
             worker.connection.send(order)
 
@@ -109,15 +114,36 @@ class LocalWorkers:
                 return self._receive(self._busy[connection])
         return None
 
-    def _receive(self, assignment: _Assignment) -> tuple[Any, Answer]:
+    def _receive(self, assignment: _Assignment) -> tuple[Any, Answer] | None:
+        """Takes a worker's next message, and returns its ticket and answer if that is the end of an order."""
         worker = assignment.worker
         try:
             answer = worker.connection.recv()
+            if isinstance(answer, Started):
+                worker.watchdog = answer.watchdog
+                return None
+            if isinstance(answer, Quiet):
+                self._reply(assignment, answer)
+                return None
         except (EOFError, OSError):
             del self._busy[worker.connection]
             return assignment.ticket, Answer(_explain(worker.close()))
         self._idle.append(self._busy.pop(worker.connection).worker)
         return assignment.ticket, answer
+
+    def _reply(self, assignment: _Assignment, request: Quiet) -> None:
+        """Lets a worker go on. If it wants quiet, nothing else happens until it speaks again."""
+        others = [other for other in self._busy.values() if other is not assignment and other.may_pause]
+        started = time.monotonic()
+        with _paused([other.worker for other in others] if request.is_wanted else []):
+            assignment.worker.connection.send(None)
+            while request.is_wanted and (remaining := assignment.deadline - time.monotonic()) > 0:
+                if assignment.worker.connection.poll(min(remaining, 3600)):
+                    break
+        for other in others:
+            self._busy[other.worker.connection] = other._replace(
+                deadline=other.deadline + time.monotonic() - started
+            )
 
     def close(self) -> None:
         workers = self._idle + [assignment.worker for assignment in self._busy.values()]
@@ -126,6 +152,33 @@ class LocalWorkers:
             worker.kill()
         for worker in workers:
             worker.close()
+
+
+@contextlib.contextmanager
+def _paused(workers: Sequence[_Worker]) -> Iterator[None]:
+    """Stops workers and all that they have started, emulators in sessions of their own too."""
+    import psutil
+
+    stopped = []
+    try:
+        for worker in workers:
+            if worker.watchdog is None and worker.connection.poll(_START_SECONDS):
+                with contextlib.suppress(EOFError, OSError):  # its end is found again when it is polled
+                    worker.watchdog = worker.connection.recv().watchdog
+            with contextlib.suppress(psutil.Error):
+                leader = psutil.Process(worker.process.pid)
+                stopped.append(leader)
+                leader.suspend()  # first, so that it starts nothing more
+                for child in leader.children(recursive=True):
+                    if worker.watchdog not in (None, child.pid):
+                        stopped.append(child)
+                        with contextlib.suppress(psutil.Error):
+                            child.suspend()
+        yield
+    finally:
+        for process in reversed(stopped):
+            with contextlib.suppress(psutil.Error):
+                process.resume()
 
 
 def _explain(status: int) -> str:

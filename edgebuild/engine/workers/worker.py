@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from edgebuild import progress
+from edgebuild import progress, quiet
 from edgebuild.errors import EdgebuildError, MismatchError, MissingFilesError, describe_os_error, first_line
 from edgebuild.project.layout import INTERMEDIATE
 from edgebuild.step import Job
@@ -33,6 +33,7 @@ class Order:
     writes_more: bool
     progress: str
     keeps_files: bool
+    may_pause: bool = True  # for another step's timing; a physical board would not wait
     root: str = "."  # where its relative paths start
 
     @property
@@ -54,6 +55,20 @@ class Answer:
     wanted: list[str] = field(default_factory=list)  # after an error: files that might have averted it
 
 
+@dataclass(frozen=True)
+class Started:
+    """A worker's first words."""
+
+    watchdog: int  # the process that ends it with doit, and must therefore never be paused
+
+
+@dataclass(frozen=True)
+class Quiet:
+    """Asks that the other workers be paused, or go on. The worker waits for a reply."""
+
+    is_wanted: bool
+
+
 def serve(orders: int, lifeline: int) -> None:
     """Carries out orders for ever, leading a process group that cannot outlive it or doit."""
     # There is a worker for each core, so threads inside numerical libraries would only compete.
@@ -62,7 +77,7 @@ def serve(orders: int, lifeline: int) -> None:
     _redirect_output(os.devnull)
     os.set_inheritable(orders, False)
     worker_alive, held_by_worker = os.pipe()
-    if os.fork() == 0:
+    if (watchdog := os.fork()) == 0:
         # A process, not a thread: it acts after a SIGKILL, and while native code holds the interpreter.
         try:
             os.close(held_by_worker)
@@ -72,7 +87,14 @@ def serve(orders: int, lifeline: int) -> None:
             os.killpg(0, signal.SIGKILL)
     os.close(worker_alive)
     os.close(lifeline)
-    connection: Connection[Answer, Order] = Connection(orders)
+    connection: Connection[Any, Any] = Connection(orders)
+
+    def ask_for_quiet(is_wanted: bool) -> None:
+        connection.send(Quiet(is_wanted))
+        connection.recv()
+
+    quiet.ask_through(ask_for_quiet)
+    connection.send(Started(watchdog))
     while True:
         connection.send(execute(connection.recv()))
 

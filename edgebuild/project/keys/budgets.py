@@ -1,25 +1,38 @@
 """A case's `require` and `regression` keys."""
 
+import functools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from edgebuild import units
 from edgebuild.errors import InputError, suggest
-from edgebuild.figures import BYTES, FIGURES, Unit
-from edgebuild.formats.schema import Flag, Key, Names, Quantity, Record, Schema, Type, any_of
+from edgebuild.figures import BYTES, FIGURES, METRICS, Unit, figure_named
+from edgebuild.formats.schema import Flag, Key, Names, Quantity, Record, Schema, Type
 from edgebuild.formats.yamlfile import Node
 
 
+class _Signed(Quantity):
+    def parse(self, text: str) -> float:
+        return -super().parse(text[1:]) if text.startswith("-") else super().parse(text)
+
+
 def _limit(unit: Unit) -> Quantity:
-    if unit.is_share:
-        return Quantity(unit.expected, unit.spellings, most=1)
-    return Quantity(unit.expected, unit.spellings)
+    kind = _Signed if unit.is_signed else Quantity
+    return (
+        kind(unit.expected, unit.spellings, most=1) if unit.is_share else kind(unit.expected, unit.spellings)
+    )
+
+
+def _limit_keys(own_metrics: Sequence[str] = ()) -> dict[str, Key]:
+    named = (*FIGURES.values(), *METRICS.values(), *map(figure_named, own_metrics))
+    return {figure.key: Key(_limit(figure.unit), figure.doc) for figure in named}
 
 
 SIZE = _limit(BYTES)
-LIMIT_KEYS = {key: Key(_limit(figure.unit), figure.doc) for key, figure in FIGURES.items()}
+LIMIT_KEYS = _limit_keys()
+_LIMITS = Record(LIMIT_KEYS)
 
 
 @dataclass(frozen=True)
@@ -28,35 +41,43 @@ class Require(Type):
 
     board: Type
     platforms: tuple[str, ...] = ()
-    expected = "a mapping with some of " + ", ".join(LIMIT_KEYS) + ", or with names of boards or platforms"
+    limits: Record = _LIMITS
+    expected = (
+        "a mapping with metrics or some of " + ", ".join(FIGURES) + ", or with names of boards or platforms"
+    )
 
     def read(self, node: Node, key: str) -> dict[str, Any]:
         if not isinstance(node.value, dict):
             raise self.refuse(node, key)
         shared = {name: limit for name, limit in node.value.items() if not isinstance(limit.value, dict)}
-        found = Record(LIMIT_KEYS).read(Node(node.file, node.line, shared), key)
+        found = self.limits.read(Node(node.file, node.line, shared), key)
         for name, limits in node.value.items():
             if name in shared:
                 continue
-            if name.strip().lower() in LIMIT_KEYS:
+            if name.strip().lower() in self.limits.keys:
                 raise limits.key_error(f"put the board first: `BOARD: {{{name}: LIMIT}}`")
             board = name.strip().lower()
             if board not in self.platforms:
                 board = self.board.read(Node(node.file, limits.key_line, name), key)
-            found[board] = Record(LIMIT_KEYS).read(limits, f"{key}.{name}")
+            found[board] = self.limits.read(limits, f"{key}.{name}")
         return found
 
     def json_schema(self) -> Schema:
-        limits = Record(LIMIT_KEYS).json_schema()
-        return {**limits, "additionalProperties": limits}
+        limits = {**self.limits.json_schema(), "additionalProperties": {"type": ["string", "number"]}}
+        return {**limits, "additionalProperties": {"anyOf": [limits, {"type": "number"}]}}
 
     def with_names(self, names: Names) -> Type:
-        return Require(self.board.with_names(names), names["platform"])
+        return Require(self.board.with_names(names), names["platform"], Record(_limit_keys(names["metric"])))
+
+
+def is_target(value: Any) -> bool:
+    """Says whether a value of `require` is the limits of a board or a platform, and not one limit."""
+    return isinstance(value, dict)
 
 
 def limits_for(require: Mapping[str, Any], board: str, takes_shared: bool = True) -> dict[str, float]:
     """Returns the limits that hold on one board or platform. Its own win over those for all."""
-    shared = {key: limit for key, limit in require.items() if key in LIMIT_KEYS and takes_shared}
+    shared = {key: limit for key, limit in require.items() if not is_target(limit) and takes_shared}
     return {**shared, **require.get(board, {})}
 
 
@@ -64,13 +85,13 @@ def unjudged(require: Mapping[str, Any], boards: Collection[str]) -> list[str]:
     """Lists the keys of `require` that no check on those boards would look at."""
     if not boards:
         return list(require)
-    return [name for name in require if name not in LIMIT_KEYS and name not in boards]
+    return [name for name in require if is_target(require[name]) and name not in boards]
 
 
 def check_boards(folder: str, require: Mapping[str, Any], boards: Collection[str]) -> None:
     """Refuses a limit of a case's own that no task would look at."""
     for name in unjudged(require, boards):
-        if name not in LIMIT_KEYS:
+        if is_target(require[name]):
             raise InputError(
                 f"{folder}: `require` names {name!r}, which is not among its `boards` or Linux `platforms`; "
                 f"{suggest(name, boards)}"
@@ -113,16 +134,24 @@ class Allowance(Quantity):
         return {"type": ["string", "number", "boolean"]}
 
 
-ALLOWANCE_KEYS = {name: Key(Allowance(), f"How much worse the {name} may get") for name in LIMIT_KEYS}
-
-
+@dataclass(frozen=True)
 class Regression(Type):
-    expected = "a share such as 2%, `off`, or a mapping with one for some of " + ", ".join(LIMIT_KEYS)
+    own_metrics: tuple[str, ...] = ()
+    expected = "a share such as 2%, `off`, or a mapping with one for metrics or some of " + ", ".join(FIGURES)
 
     def read(self, node: Node, key: str) -> dict[str, float | None]:
         if isinstance(node.value, dict):
-            return Record(ALLOWANCE_KEYS).read(node, key)
-        return dict.fromkeys(LIMIT_KEYS, Allowance().read(node, key))
+            return self._allowances.read(node, key)
+        return dict.fromkeys(self._allowances.keys, Allowance().read(node, key))
 
     def json_schema(self) -> Schema:
-        return any_of(Allowance(), Record(ALLOWANCE_KEYS))
+        named = {**self._allowances.json_schema(), "additionalProperties": Allowance().json_schema()}
+        return {"anyOf": [Allowance().json_schema(), named]}
+
+    def with_names(self, names: Names) -> Type:
+        return Regression(names["metric"])
+
+    @functools.cached_property
+    def _allowances(self) -> Record:
+        names = (*LIMIT_KEYS, *self.own_metrics)
+        return Record({name: Key(Allowance(), f"How much worse the {name} may get") for name in names})

@@ -1,5 +1,6 @@
 """A case's `quantize` key."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from edgebuild.formats.schema import (
     Integer,
     Key,
     ListOf,
+    Names,
     Number,
     Record,
     Schema,
@@ -82,13 +84,19 @@ QUANTIZE_KEYS = {
 class Quantize(Type):
     expected = "true, false, the path of the calibration data, or a mapping"
 
+    def __init__(self, keys: Mapping[str, Key] = QUANTIZE_KEYS) -> None:
+        self._keys = keys
+
+    def with_names(self, names: Names) -> Type:
+        return Quantize(Record(self._keys).with_names(names).keys)
+
     def read(self, node: Node, key: str) -> dict[str, Any] | bool:
         if not isinstance(node.value, dict):
             try:
                 return {} if Flag().read(node, key) else False
             except InputError:
                 return {"calibration": Source().read(node, key)}
-        given = Record(QUANTIZE_KEYS).read(node, key)
+        given = Record(self._keys).read(node, key)
         if given.get("postfix") == "" and not given.get("prefix"):
             raise node.at("postfix").key_error(
                 "the dump would have the configuration's name; give it a `prefix`"

@@ -11,6 +11,7 @@ from edgebuild.formats.schema import (
     Integer,
     Key,
     ListOf,
+    Names,
     Number,
     Record,
     Scalar,
@@ -20,6 +21,7 @@ from edgebuild.formats.schema import (
     any_of,
 )
 from edgebuild.formats.yamlfile import Node
+from edgebuild.project.keys.functions import FREQUENCY, Length, Transform
 
 WAYS_TO_RESIZE = Choice("way to resize", ("stretch", "crop"))
 _IMAGE_SIZE = ListOf(Integer(1, 2**14))
@@ -68,7 +70,7 @@ class Resize(Type):
         return any_of(WAYS_TO_RESIZE, _IMAGE_SIZE)
 
 
-class Names(Type):
+class ListOfNames(Type):
     expected = "a list of names"
 
     def read(self, node: Node, key: str) -> list[str]:
@@ -76,6 +78,25 @@ class Names(Type):
 
     def json_schema(self) -> Schema:
         return ListOf(Text()).json_schema()
+
+
+class _Three(ListOfNames):
+    expected = "a list of three names"
+
+    def read(self, node: Node, key: str) -> list[str]:
+        if not isinstance(node.value, list) or len(node.value) != 3:
+            raise self.refuse(node, key)
+        return super().read(node, key)
+
+
+class _Rate(Scalar):
+    expected = "a whole frequency such as 16000 or 16 kHz"
+
+    def parse(self, text: str) -> float:
+        rate = FREQUENCY.parse(text)
+        if not rate or not isinstance(rate, int):
+            raise ValueError(text)
+        return rate
 
 
 _TYPES = ("float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64")
@@ -122,12 +143,12 @@ SOURCE_KEYS = {
     ),
     "label_column": Key(Text(), "A CSV column's name, `first`, `last` or `none`"),
     "columns": Key(
-        Names(),
+        ListOfNames(),
         "The names of the CSV columns that hold a sample, in the model's order",
         default_doc="all but the label, as they stand",
     ),
     "classes": Key(
-        Names(),
+        ListOfNames(),
         "The classes' names in the model's order, for subfolders and labels. They may be numbers",
         default_doc="subfolders in sorted order, unless their names are numbers",
     ),
@@ -136,9 +157,50 @@ SOURCE_KEYS = {
         "For subfolders that are named by numbers: `text` counts them in sorted order, as Keras and PyTorch "
         "do, and `numbers` takes each name for its class's number",
     ),
+    "rate": Key(_Rate(), "The samples in a second that the model takes", default_doc="the first file's"),
+    "resample": Key(Flag(), "Whether to convert sound of another rate to `rate`", default=False),
+    "mono": Key(Flag(), "Whether to mix a sound's channels into one", default=False),
+    "transform": Key(Transform(), "What makes [features](#transforms) of each file or sample"),
+    "stride": Key(
+        Length(),
+        "From one [window](#recordings) of a recording to the next: rows or frames, or a time",
+        default_doc="for sound, a window's length",
+    ),
+    "pad": Key(Flag(), "Whether to fill up a recording that is shorter than a window", default=False),
+    "time": Key(
+        Choice("place of time", ("first", "last")),
+        "Whether the model's input has time as its `first` or `last` axis",
+        default_doc="first, if that fits",
+    ),
+}
+# They say how outputs are scored, and no sample depends on them.
+SCORING_KEYS = {
+    "pool": Key(
+        Choice("way to pool", ("mean", "max", "last", "none")),
+        "Under `data`: how the scores of a file's windows become one: `mean`, `max`, `last` or `none`",
+        default="mean",
+    ),
+    "score": Key(
+        Choice("score", ("output", "reconstruction")),
+        "Under `data`: whether the `output` is the score, or its error as a `reconstruction` of the input",
+        default_doc="by the output's shape",
+    ),
+    "threshold": Key(
+        Number(), "Under `data`: above which a single score means class 1", default_doc="0.5; for logits 0"
+    ),
+    "detections": Key(
+        _Three(),
+        "Under `data`: a detector's outputs with the boxes, classes and scores",
+        default_doc="the first three",
+    ),
 }
 DATA_KEYS = {
     **SOURCE_KEYS,
+    **SCORING_KEYS,
+    "targets": Key(
+        File(or_folder=True),
+        "Under `data`: what the model should give, such as clean sound. It is read as `path` is",
+    ),
     "output": Key(
         Text(),
         "Under `data`: the name of the output that the labels are for, or its position from 0",
@@ -146,8 +208,8 @@ DATA_KEYS = {
     ),
     "sequence": Key(
         Flag(),
-        "Under `data`, for a model that keeps state: `true` if each sample continues the one before, "
-        "`false` to reset the state before each",
+        "Under `data`, for a model that keeps state: `true` if each sample continues the one before in its "
+        "recording, `false` to reset the state before each",
         default_doc="`true`",
     ),
 }
@@ -166,3 +228,6 @@ class Source(Type):
 
     def json_schema(self) -> Schema:
         return any_of(File(), Record(self.keys))
+
+    def with_names(self, names: Names) -> Type:
+        return Source(Record(self.keys).with_names(names).keys)

@@ -1,0 +1,1 @@
+"""Judges a device's outputs by the metrics that a case names."""
