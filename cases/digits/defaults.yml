@@ -2,3 +2,4 @@
 name: digits
 boards: [host, qemu-m4]
 data: test.npz
+metrics: [auc]

@@ -3,6 +3,7 @@
 Its lists of keys are not published, so few are required. Each class keeps unknown ones in `other`.
 """
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -242,7 +243,8 @@ def _content(value: Any) -> Any:
 
 
 def write_configs(path: StrPath, configs: Configs) -> None:
-    """Writes plain lists, which both of SiMa's readers can parse."""
+    """Writes plain lists, which both of SiMa's readers can parse, and each path as it is spelled."""
     model = {"output_names": None, "output_directory": None, **_content(configs.model)}
     content = {**configs.other, _MODEL: model, _OPTIMIZATION: _content(configs.optimization)}
-    replace_users_file(path, yaml.safe_dump(content, default_flow_style=False))
+    text = yaml.safe_dump(content, default_flow_style=False, allow_unicode=True, width=sys.maxsize)
+    replace_users_file(path, text)

@@ -74,6 +74,7 @@ def test_cycles_reach_the_record_the_gate_and_the_layers(project):
     assert f"ms estimated, {record['validation']}" in (project / "build/report.md").read_text()
 
 
+@pytest.mark.long
 def test_a_model_that_does_not_fit_names_the_excess_and_the_peak(project):
     m = OnnxModel()
     wide = m.op("Conv", m.input([1, 1, 64, 64]), m.weights(16, 1, 1, 1), name="widen")

@@ -25,6 +25,7 @@ def nothing_is_left_running(project):
     wait_until(lambda: not project.processes(), 10)
 
 
+@pytest.mark.long
 def test_a_board_is_flashed_only_when_that_is_asked_for(project, bench):
     attach(project, bench)
     project.extend_dodo(f"def task_mine():\n    return dict(actions=['true'], task_dep=['{TASK}'])\n")

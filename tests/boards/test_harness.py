@@ -161,6 +161,7 @@ def test_statistics_of_one_trial_and_of_equal_ones():
     assert trial_statistics([7, 7, 7])["95ci"] == [7, 7]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("is_priced", [False, True])
 @pytest.mark.parametrize(
     ("body", "message"),

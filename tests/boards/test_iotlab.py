@@ -26,6 +26,7 @@ def testbed(project, bench):
     assert made.active() == {OTHERS}
 
 
+@pytest.mark.long
 def test_an_experiment_is_started_used_and_stopped(project, testbed):
     project.doit()
     assert testbed.requests == []

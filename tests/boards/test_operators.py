@@ -10,6 +10,7 @@ from tests.support.toolchain import installed_board
 DIGITS = REPOSITORY / "cases/digits"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("model", ["float/digits.onnx", "int8/digits.tflite"])
 def test_operators_and_parts_add_up(project, model):
     installed_board("qemu-m4")

@@ -27,6 +27,7 @@ def test_less_ram_costs_only_the_time_that_it_must(project):
     assert speed[0] < tight[0] < ram[0]
 
 
+@pytest.mark.long
 def test_the_error_names_a_budget_that_works(project):
     settings = COMMON + "boards: [qemu-m4]\noptimize: fit\nrequire: {ram: %s}"
     project.add_model("m", settings % "2 KiB", bottleneck())

@@ -110,6 +110,7 @@ def test_an_unchanged_output_stops_the_rebuild(project):
     assert stages(project.doit().built) == {"inspect", "reference", "compile", "codegen"}
 
 
+@pytest.mark.long
 def test_another_compiler_rebuilds_what_it_compiles(project):
     project.add_model("a")
     project.write("version", "cc 1")

@@ -89,6 +89,7 @@ def as_nohup_does():
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("number", "prepare"),
     [(signal.SIGINT, None), (signal.SIGTERM, None), (signal.SIGKILL, None), (signal.SIGTERM, as_nohup_does)],

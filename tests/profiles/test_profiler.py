@@ -69,6 +69,7 @@ def test_the_host_and_a_board_give_profiles_of_one_model(project):
     assert times["wide"] > 0.8 * whole
 
 
+@pytest.mark.long
 def test_a_profile_is_measured_only_when_named_or_configured(project):
     project.add_model("a", "boards: []", small_tflite())
     assert not any("profile" in name for name in project.doit().tasks)

@@ -1,10 +1,9 @@
 """report.html in headless Chromium."""
 
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from edgebuild.gate.judge import judge
 from edgebuild.report import html
@@ -18,22 +17,6 @@ from tests.support.project import REPOSITORY
 from tests.support.reports import entry, page_data
 
 HOSTILE = "<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture
-def page():
-    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        opened, trouble = playwright.chromium.launch(executable_path=browser).new_page(), []
-        opened.on("console", lambda message: trouble.append(message.text))
-        opened.on("pageerror", trouble.append)
-        opened.on("dialog", trouble.append)
-        opened.on(
-            "request", lambda request: request.url.endswith("report.html") or trouble.append(request.url)
-        )
-        yield opened
-    assert trouble == []
 
 
 def column(page, number):

@@ -49,7 +49,7 @@ def test_this_repository_is_set_up_like_a_new_project(project, name):
     assert (project / name).read_text() == (REPOSITORY / name).read_text()
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_an_installed_package_builds_the_samples(tmp_path, source):
     """The new environment borrows this one's dependencies, but not its edgebuild."""
     installed_board("qemu-m4")
@@ -88,4 +88,4 @@ def test_an_installed_package_builds_the_samples(tmp_path, source):
     )
     assert run(python, "-c", code).split() == list(map(Versions(Digests(None)).code, STAGES))
     run(tmp_path / "env/bin/edgebuild", "init", "new project")
-    assert "Tasks: 21 built" in run(python, "-m", "doit", cwd=tmp_path / "new project")
+    assert "Tasks: 24 built, 2 cached" in run(python, "-m", "doit", cwd=tmp_path / "new project")

@@ -52,6 +52,7 @@ def test_a_failure_removes_the_old_results_downstream(project):
     assert sorted(project.outputs()) == ["device_types.yml", "models.yml"]
 
 
+@pytest.mark.long
 def test_an_image_too_large_for_its_board(project):
     installed_board("qemu-m4")
     model = RandomModel(0)
@@ -70,6 +71,7 @@ def test_an_image_too_large_for_its_board(project):
     assert "overflows the 4.0 MiB of flash by " in result.reason("firmware:flash@qemu-m4")
 
 
+@pytest.mark.long
 def test_weights_beyond_the_flash_are_refused_before_they_become_text(project):
     model, width = RandomModel(0), 2**19 + 16
     weights = model.builder.constant("w", np.full((8, width), -100, np.int8), 0.01)
@@ -107,6 +109,7 @@ def test_a_wrong_result_fails_the_task(project):
     assert not (project / "build/evaluate").exists()
 
 
+@pytest.mark.long
 def test_a_wrong_kernel_in_a_binary_is_named(project):
     project.add_model("a", "boards: []", (REPOSITORY / "cases/digits/float/digits.onnx").read_bytes())
     importing = "from edgebuild.compiler.codegen.kernels.vector import operations"
@@ -114,6 +117,7 @@ def test_a_wrong_kernel_in_a_binary_is_named(project):
     assert "the first layer that differs is 'conv1.pool'" in project.doit(status=1).reason("compile:a@host")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["float/digits.onnx", "int8/digits.tflite"])
 def test_the_first_layer_that_differs_is_named(project, kind):
     project.add_model("a", "platforms: []", (REPOSITORY / "cases/digits" / kind).read_bytes())
@@ -123,6 +127,7 @@ def test_the_first_layer_that_differs_is_named(project, kind):
     assert "the first layer that differs is 'conv1.pool' (max_pool)" in reason
 
 
+@pytest.mark.long
 def test_a_wrong_pool_of_one_dimension_is_named(project):
     m = OnnxModel()
     pooled = m.op("MaxPool", m.input([1, 2, 12]), kernel_shape=[2], strides=[2], name="pool")
@@ -132,6 +137,7 @@ def test_a_wrong_pool_of_one_dimension_is_named(project):
     assert "the first layer that differs is 'pool'" in project.doit(status=1).reason("evaluate:a@host")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("statement", "message"), [("__builtin_trap();", "faulted"), ("for (;;) {}", "hangs")]
 )

@@ -29,7 +29,7 @@ def test_every_chain_is_built_and_shown(built):
         "device_types",
     }
     assert "emulated at 80 MHz" in result.output
-    assert "Tasks: 21 built" in result.output
+    assert "Tasks: 24 built, 2 cached" in result.output
     assert yaml.safe_load((project / "build/models.yml").read_text())["digits"]["parameters_out"] == [
         128,
         64,
@@ -91,6 +91,7 @@ def test_the_interval_is_students(built):
     )
 
 
+@pytest.mark.long
 def test_another_folder_gets_the_same_bytes(built, tmp_path):
     assert built[0].clean_build(tmp_path / "elsewhere").outputs() == built[0].outputs()
 

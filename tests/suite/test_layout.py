@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.project import PATIENCE, REPOSITORY
 
 TESTS, SOURCE = REPOSITORY / "tests", REPOSITORY / "edgebuild"
@@ -22,6 +24,7 @@ def test_each_package_has_quick_tests():
     assert PACKAGES - {line.split("/")[1] for line in QUICK} == set()
 
 
+@pytest.mark.long
 def test_each_quick_test_exists():
     command = [sys.executable, "-m", "pytest", "--collect-only", "--quiet", *QUICK]
     done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, timeout=PATIENCE)

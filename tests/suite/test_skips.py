@@ -46,6 +46,7 @@ def run_pytest(tmp_path):
     return run
 
 
+@pytest.mark.long
 def test_any_skip_is_allowed_without_the_option(run_pytest):
     done = run_pytest()
     assert done.returncode == 0 and " 5 skipped in " in done.stdout, done.stdout

@@ -52,7 +52,8 @@ function comparison(rows) {
   const compared = rows.filter((row) => row.cells.length && row.status !== "stale");
   const known = data.keys.filter((key) => compared.length && compared.every((row) => valueOf(row, key) !== null));
   const [qualities, costs] = [known.filter((key) => thingOf(key) === "quality"), COSTS.filter((key) => known.includes(key))];
-  const upward = qualities.length ? qualities : costs.slice(0, 1);
+  const named = qualities.toSorted((a, b) => (a === "accuracy") - (b === "accuracy"));  // the case's own first
+  const upward = named.length ? named : costs.slice(0, 1);
   const choice = el("select", { ariaLabel: "Quality" }, upward.map((value) => el("option", { value }, labelOf(value))));
   const plots = el("div", { className: "cards" });
   choice.onchange = () => plots.replaceChildren(
@@ -69,5 +70,5 @@ function comparison(rows) {
 function comparisons(family) {
   const rows = data.rows.filter((row) => row.family === family && row.kind !== "schedule");
   const byTarget = Map.groupBy(rows.toSorted((a, b) => collator.compare(a.name, b.name)), (row) => `${row.kind} ${row.target}`);
-  return [...byTarget.values()].filter((own) => own.some((row) => row.cells.length)).map(comparison);
+  return [...byTarget.values()].filter((own) => own.length > 1 && own.some((row) => row.cells.length)).map(comparison);
 }

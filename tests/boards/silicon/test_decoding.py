@@ -53,6 +53,7 @@ class Observer:
         assert changed <= written | ({14} if instruction.kind in ("call", "jump") else set()), instruction
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("chip", "content"),
     [("stm32g0b1", random_graph(3)), ("stm32l4r5", random_graph(3)), ("stm32l4r5", mobile_net())],

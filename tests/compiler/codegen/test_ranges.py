@@ -71,6 +71,7 @@ def check_ranges(folder, seed):
     subject.compiled() if seed % 4 >= 2 else subject.sanitized(core, ("speed", "ram", "flash")[seed % 3])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(12))
 def test_ranges_in_reverse_order(tmp_path, seed):
     check_ranges(tmp_path, seed)

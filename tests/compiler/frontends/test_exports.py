@@ -31,6 +31,7 @@ def typed(model, *types):
     return model
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("opset", range(OLDEST_OPSET, NEWEST_OPSET + 1))
 def test_each_opset_has_its_own_meaning(tmp_path, opset):
     m = OnnxModel(opset=opset)

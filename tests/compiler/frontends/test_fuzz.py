@@ -37,6 +37,7 @@ def refusals(path, contents, seed, rounds):
     return refused / rounds / len(contents)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_tflite_reader(tmp_path, seed):
     contents = [
@@ -53,6 +54,7 @@ def test_the_tflite_reader_on_subgraphs(tmp_path, seed):
     assert 0.05 < refusals(tmp_path / "m.tflite", contents, seed, 300 if seed else 20) < 0.95
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_onnx_reader(tmp_path, seed):
     contents = [wide_onnx(10 * seed + number) for number in range(6)]

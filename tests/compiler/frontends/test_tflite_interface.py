@@ -48,6 +48,7 @@ def test_shapes_takes_a_position_or_either_name(tmp_path, key):
         load_model(path, shapes={key: [1, 5, 4]})
 
 
+@pytest.mark.long
 def test_a_signature_is_chosen_and_names_the_tensors(project):
     project.add_model("a", "", two_signatures())
     assert "choose one with `signature`" in " ".join(project.doit("inspect").output.split())

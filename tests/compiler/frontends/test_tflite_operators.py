@@ -37,6 +37,7 @@ def test_the_arithmetic_on_many_more(tmp_path, kind):
         subject.compare([np.stack(column) for column in zip(*results, strict=True)], exact=True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["lstm", "svdf"])
 def test_state_is_kept_and_reset(project, tmp_path, kind):
     for seed in range(20):

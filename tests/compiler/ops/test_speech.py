@@ -139,6 +139,7 @@ def add_streams(m, count):
         )
 
 
+@pytest.mark.long
 def test_transforms_have_the_bits_of_tflite_micro(tmp_path):
     m = Signals()
     for length, dtype in [(512, "int16"), (60, "int16"), (240, "int32"), (36, "float32")]:
@@ -146,6 +147,7 @@ def test_transforms_have_the_bits_of_tflite_micro(tmp_path):
     m.beside_micro(tmp_path).in_numpy_and_c()
 
 
+@pytest.mark.long
 def test_features_have_the_bits_of_tflite_micro(tmp_path):
     m = Signals()
     add_features(m)

@@ -162,6 +162,7 @@ def check_elementwise_graph(folder, seed):
     subject.compiled()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(10))
 def test_elementwise_graphs(tmp_path, seed):
     check_elementwise_graph(tmp_path, seed)

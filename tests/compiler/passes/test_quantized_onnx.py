@@ -44,7 +44,9 @@ def by_onnx_runtime(folder, content, form, types, per_channel):
     return (folder / "int8.onnx").read_bytes()
 
 
-@pytest.mark.parametrize("number", range(len(FORMS)))
+@pytest.mark.parametrize(
+    "number", [n if n % 3 == 1 else pytest.param(n, marks=pytest.mark.long) for n in range(len(FORMS))]
+)
 def test_every_form_is_integer_throughout_and_exact(tmp_path, number):
     subject = Subject(tmp_path, by_onnx_runtime(tmp_path, mobile_net(number), *FORMS[number]), 6)
     kernels = [call.group.anchor for call in generate(subject.graph, "m").calls]

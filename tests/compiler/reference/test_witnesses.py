@@ -103,6 +103,7 @@ def _gelu_kept_float(m, x):
     return m.apply("QUANTIZE", [result], m.value(x.shape, 0.05, -100))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ending", [_argmax_int64, _gelu_kept_float])
 def test_what_tflite_micro_cannot_run_is_judged_by_litert(project, ending):
     m = RandomModel(1)
@@ -144,6 +145,7 @@ def _dynamic_dense(m, x, depth, count):
     return m.op("Mul", m.op("Cast", sums, to=TensorProto.FLOAT), scale)
 
 
+@pytest.mark.long
 def test_a_dynamically_quantised_model_passes_though_its_steps_tip(project):
     m = OnnxModel()
     x = m.input([16, 64])

@@ -139,6 +139,7 @@ def s3(tmp_path_factory):
     server.stop()
 
 
+@pytest.mark.long
 def test_on_a_real_s3_server(project, two_cases, s3):
     bucket = s3.make_bucket("models")
     project.add_model_with_weights("c", "boards: []\nplatforms: []")
@@ -183,6 +184,7 @@ def test_prune_counts_only_what_is_gone_from_the_s3_server(project, two_cases, s
     assert "0 removed (0 B), 4 kept" in output and "refused to delete 4" in output
 
 
+@pytest.mark.long
 def test_a_slow_upload_reaches_the_s3_server(project, s3):
     """The entry takes twice the time limit to arrive."""
     bucket, link = s3.make_bucket("distant"), Meter(s3.port, bytes_per_second=100_000)

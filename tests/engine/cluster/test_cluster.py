@@ -64,6 +64,7 @@ def test_the_samples_equal_a_local_builds(project, cluster, tmp_path):
     assert project.clone("from the cache").doit().cached == expected
 
 
+@pytest.mark.long
 def test_inputs_wherever_they_lie(project, cluster, tmp_path):
     np.savez(tmp_path / "data.npz", x=np.random.default_rng(0).normal(size=(9, 4)).astype(np.float32))
     (tmp_path / "m.onnx").write_bytes(small_onnx())
@@ -124,6 +125,7 @@ def test_an_outside_compiler_travels_and_sees_no_file_of_the_project(project, cl
     assert project.doit().reason("compile:a@npu") == "cases/a/w.bin changed"
 
 
+@pytest.mark.long
 def test_each_file_travels_once_for_each_worker(project, cluster):
     size = 9 * 2**20
     add_copier(project)

@@ -57,6 +57,7 @@ def runs_stages(process):
         return False
 
 
+@pytest.mark.long
 def test_losing_doit_the_last_worker_and_the_scheduler(project, cluster):
     project.add_profile("a")
     cluster.machine("only").replace_stage(LAYERS, STALL)
@@ -85,6 +86,7 @@ def test_losing_doit_the_last_worker_and_the_scheduler(project, cluster):
     assert re.search("was lost|has no workers", project.finish(build, 1).reason("layers:a"))
 
 
+@pytest.mark.long
 def test_a_step_that_kills_its_workers_is_given_up(project, cluster):
     project.add_profile("a")
     cluster.machine("w").replace_stage(LAYERS, "os.kill(os.getppid(), signal.SIGKILL)\ntime.sleep(60)")
@@ -196,6 +198,7 @@ def test_without_a_scheduler_or_dask(project):
     assert project.doit().built == set()
 
 
+@pytest.mark.long
 def test_tls_as_the_docs_set_it_up(project, tmp_path):
     blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/cluster.md").read_text(), re.DOTALL)
     commands = "".join(block for block in blocks if "openssl" in block or "TLS" in block)
