@@ -18,26 +18,36 @@ from edgebuild.project.keys.sharing import CacheSettings, ClusterSettings
 from edgebuild.step import Step
 
 
-class PlannedTask(Task):
-    """A task that edgebuild's runner carries out: a step, or the report of a broken case."""
+def _defaults_of_a_task() -> dict[str, Any]:
+    """Returns the attributes that doit gives an empty task, with collections that cannot be changed."""
+    frozen: dict[type, Any] = {list: tuple, set: frozenset}
+    attributes = vars(Task("", None)).items()
+    return {name: frozen[type(value)]() if type(value) in frozen else value for name, value in attributes}
+
+
+_EmptyTask: Any = type("_EmptyTask", (Task,), _defaults_of_a_task())
+
+
+class PlannedTask(_EmptyTask):
+    """A task that edgebuild's runner carries out: a step, or the report of a broken case.
+
+    It inherits doit's defaults, since calling `Task.__init__` for thousands would slow an idle run.
+    """
 
     def __init__(self, name: str, build: "Build", step: Step | None) -> None:
         stage, _, case = name.partition(":")
-        super().__init__(
-            name,
-            None,
-            task_dep=step.after if step else (),
-            targets=[f"{step.folder}/{output}" for output in step.outputs] if step else (),
-            uptodate=[self.is_current],
-            subtask_of=stage if case else None,
-            doc=step.stage.doc if step and not case else None,
-        )
+        self.name = name
+        self.task_dep = list(step.after) if step else []
+        self.targets = [f"{step.folder}/{output}" for output in step.outputs] if step else []
+        self.subtask_of = stage if case else None
+        self.doc = step.stage.doc if step and not case else ""
+        self.calc_dep: set[str] = set()
         self.build = build
         self.step = step
 
-    @staticmethod
-    def check_attr(task: str, attr: str, value: object, valid: object) -> None:
-        """Skips doit's checks of a user's arguments, which a run with thousands of tasks would feel."""
+    @property
+    def uptodate(self) -> list[tuple[object, list[Any], dict[str, Any]]]:
+        return [(self.is_current, [], {})]
 
     @property
     def problem_code(self) -> str | None:

@@ -56,7 +56,8 @@ class StepRunner(Runner):
         self._build.outputs.restore_all(step for step in steps if not (step.device or step.stage.optional))
         self._build.digests.reuse_answers()  # for as long as every task is up to date
         try:
-            self._dispatch(task_dispatcher)
+            if not self._settle_if_idle(task_dispatcher):
+                self._dispatch(task_dispatcher)
             if self._execution:
                 self._execution.finish()
         except BaseException:
@@ -74,6 +75,24 @@ class StepRunner(Runner):
             outputs.sweep_staging()
             with contextlib.suppress(EdgebuildError):  # only a cache
                 self._build.digests.save()
+
+    def _settle_if_idle(self, dispatcher: TaskDispatcher) -> bool:
+        """Reports all tasks as fresh if they are, which needs no order and so no dispatcher."""
+        if self.always_execute or dispatcher.tasks.keys() - dispatcher.selected_tasks:
+            return False
+        tasks = [task for task in dispatcher.tasks.values() if not isinstance(task, StageGroup)]
+        if not all(map(self._is_plainly_fresh, tasks)):
+            return False
+        for task in tasks:
+            self.reporter.get_status(task)
+            self._settle_fresh(task)
+        return True
+
+    def _is_plainly_fresh(self, task: Task) -> bool:
+        step = task.step if isinstance(task, PlannedTask) else None
+        if not step or step.device or step.stage.optional or self.dep_manager.status_is_ignore(task):
+            return False
+        return not any(self._build.staleness.reasons(step, self._build.record(step.name)))
 
     def _dispatch(self, dispatcher: TaskDispatcher) -> None:
         ended: deque[ExecNode] = deque()  # not yet told to the dispatcher
@@ -194,15 +213,19 @@ class StepRunner(Runner):
             node.run_status = "run"
             self._reasons[step.name] = reason
             return True
-        assert record is not None
         node.run_status = "up-to-date"
-        node.task.values = record
-        self._results.add(
-            Outcome(step.name, "fresh", 0.0, "up to date", record.get("warnings"), record.get("figures"))
-        )
-        self._show(step)
-        self.reporter.skip_uptodate(node.task)
+        self._settle_fresh(node.task)
         return False
+
+    def _settle_fresh(self, task: PlannedTask) -> None:
+        task.values = record = self._build.record(task.name)
+        assert record is not None
+        assert task.step is not None
+        self._results.add(
+            Outcome(task.name, "fresh", 0.0, "up to date", record.get("warnings"), record.get("figures"))
+        )
+        self._show(task.step)
+        self.reporter.skip_uptodate(task)
 
     def _hold(self, node: ExecNode, obstacle: str | None, hides_result: bool) -> None:
         """Sets aside a step that is out of date but may not run."""
