@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import os
 import re
 import time
@@ -183,9 +184,48 @@ class Remote(Store):
             return time.time()
 
 
+class S3(Store):
+    """Reads with a light client for as long as that works. All else is left to s3fs, loaded when needed."""
+
+    def __init__(self, settings: CacheSettings) -> None:
+        from fsspec.config import conf
+
+        from edgebuild.engine.cache.s3_reader import S3Reader, plain_settings
+
+        self._settings = settings
+        bucket, _, prefix = settings.location.removeprefix("s3://").partition("/")
+        self._top = f"{prefix.rstrip('/')}/{TOP}" if prefix else TOP
+        plain = plain_settings({**conf.get("s3", {}), **settings.options})
+        self._reader = S3Reader(bucket, plain, settings.timeout) if plain else None
+
+    @functools.cached_property
+    def _remote(self) -> Remote:
+        return Remote(self._settings)
+
+    def get(self, name: str, target: str, tick: Tick) -> None:
+        if reader := self._reader:
+            try:
+                reader.get(f"{self._top}/{name}", target, tick)
+                return
+            except FileNotFoundError:
+                raise
+            except Exception:  # a bucket in another region, say; s3fs follows it or names the cause
+                self._reader = None
+        self._remote.get(name, target, tick)
+
+    def put(self, name: str, source: str, tick: Tick) -> None:
+        self._remote.put(name, source, tick)
+
+    def remove(self, names: Sequence[str]) -> None:
+        self._remote.remove(names)
+
+    def _files(self) -> Iterator[tuple[str, int, float]]:
+        return self._remote._files()
+
+
 def open_store(settings: CacheSettings) -> Store:
     if not is_url(settings.location):
         return Folder(settings.location)
     if settings.location.startswith("file://"):
         return Folder(unquote(settings.location.removeprefix("file://")))
-    return Remote(settings)
+    return S3(settings) if settings.location.startswith("s3://") else Remote(settings)

@@ -175,6 +175,21 @@ def test_on_a_real_s3_server(project, two_cases, s3):
     assert len(project.doit().warnings) == 1
 
 
+def test_keys_given_outright_are_read_without_s3fs_from_the_s3_server(project, two_cases, s3):
+    s3.make_bucket("light")
+    project.env.update(s3_variables(s3.port), EDGEBUILD_CACHE="s3://light/a b/")
+    project.doit()
+    reader = project.clone("reader")
+    reader.write("dodo.py", (project / "dodo.py").read_text() + "import sys\nsys.modules['s3fs'] = None\n")
+    reader.env.update(project.env)
+    result = reader.doit()
+    assert (result.built, result.warnings) == (set(), []) and reader.bytes() == project.bytes()
+
+    reader.doit("clean")
+    reader.env["AWS_PROFILE"] = "known to s3fs alone"
+    assert "S3 needs the extra" in reader.doit().warnings[0]
+
+
 def test_prune_counts_only_what_is_gone_from_the_s3_server(project, two_cases, s3):
     s3.make_bucket("guarded")
     project.env.update(s3_variables(s3.port), EDGEBUILD_CACHE="s3://guarded")
