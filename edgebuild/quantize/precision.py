@@ -25,6 +25,9 @@ _MOST_COST = 0.5  # with more it would not be a quantised model
 _CHEAP_COST = 0.1  # for a model that passes anyway
 _LEAST_SHARE = 0.2  # of the error, for a source to be worth any MACs in such a model
 _LEAST_FREE_SHARE = 0.03  # likewise, to be worth int16 where that takes no MACs
+_MACS_PER_WIDE_VALUE = 32  # what an int16 value costs a Cortex-M4 besides
+_SHARE_PER_COST = 8
+_SMALL_MODEL_MACS = 10**7  # below this, such costs are judged as if the model had that many
 
 
 @dataclass(frozen=True)
@@ -220,8 +223,14 @@ class Search:
             return False
         is_free = not self._added_cost(remedy)
         if is_free and remedy.to == "int16":
-            return share >= _LEAST_FREE_SHARE
+            return share >= self._least_share_to_widen(remedy.tensor)
         return share >= _LEAST_SHARE and (is_free or cost <= _CHEAP_COST)
+
+    def _least_share_to_widen(self, tensor: str) -> float:
+        """Returns the share of the error that pays for rescaling a tensor's values outside int8 kernels."""
+        values = math.prod(self._network.shapes.get(tensor, ()))
+        cost = _MACS_PER_WIDE_VALUE * values / max(self._network.macs.total(), _SMALL_MODEL_MACS)
+        return min(max(_SHARE_PER_COST * cost, _LEAST_FREE_SHARE), _LEAST_SHARE)
 
     def _added_cost(self, remedy: Remedy) -> float:
         return self._cost([*self.remedies, remedy]) - self._cost(self.remedies)

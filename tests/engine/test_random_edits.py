@@ -1,5 +1,6 @@
 """After any sequence of edits, a build equals a clean one, and nothing unaffected ran."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -25,12 +26,14 @@ AFFECTS = {
     "optimize": {"codegen", "firmware", "evaluate"},
     "comment": set(),
 }
+VARIANTS = [{}, {"v": {"optimize": "ram"}}, {"v": {"seed": "2"}, "w": {"optimize": "ram"}}]
 SETTINGS = {
     "trials": ["1", "2", "3"],
     "seed": ["1", "2"],
     "name": ["one", "two"],
     "optimize": ["speed", "flash"],
     "comment": ["x", "y"],
+    "variants": [json.dumps(variants) for variants in VARIANTS],
 }
 EDIT = st.tuples(
     st.sampled_from(
@@ -39,6 +42,7 @@ EDIT = st.tuples(
             "profile",
             "setting",
             "setting",
+            "variants",
             "add",
             "remove",
             "rename",
@@ -65,11 +69,21 @@ class Edits(RuleBasedStateMachine):
         self.damaged = set()
         for name in ("a", "g/c"):
             self.add(name, 0)
+        self.cases["a"]["variants"] = SETTINGS["variants"][1]
+        self.save("a", False)
         self.project.doit()
-        self.built_from = {name: dict(parts) for name, parts in self.cases.items()}
+        self.built_from = self.with_variants()
 
     def teardown(self):
         shutil.rmtree(self.root)
+
+    def with_variants(self):
+        found = {}
+        for name, parts in self.cases.items():
+            found[name] = dict(parts)
+            for variant, changes in json.loads(parts.get("variants", "{}")).items():
+                found[f"{name}+{variant}"] = parts | changes
+        return found
 
     def add(self, name, number):
         self.cases[name] = {
@@ -101,8 +115,8 @@ class Edits(RuleBasedStateMachine):
             parts["model"] = small_tflite(number % 3)
         elif kind == "profile":
             parts["profile"] = profile(name, memory=number % 9 + 0.5)
-        elif kind == "setting":
-            key = list(SETTINGS)[number % len(SETTINGS)]
+        elif kind in ("setting", "variants"):
+            key = kind if kind in SETTINGS else list(SETTINGS)[number % len(SETTINGS)]
             parts[key] = SETTINGS[key][which % len(SETTINGS[key])]
         elif kind == "break":
             key = ["model", "profile", "trials"][number % 3]
@@ -140,25 +154,26 @@ class Edits(RuleBasedStateMachine):
         stage, _, case = task.removesuffix("@host").partition(":")
         if task in self.damaged:
             return True
+        cases = self.with_variants()
         if stage in ("models", "device_types"):
-            return self.cases.keys() != self.built_from.keys() or any(
-                self.may_run(f"layers:{name}") or self.changed(name, "trials") for name in self.cases
+            return cases.keys() != self.built_from.keys() or any(
+                self.may_run(f"layers:{name}") or self.changed(name, "trials") for name in cases
             )
         before = self.built_from.get(case)
-        if before is None or (before["trials"] == "many" and self.cases[case]["trials"] != "many"):
+        if before is None or (before["trials"] == "many" and cases[case]["trials"] != "many"):
             return True
         return any(stage in stages and self.changed(case, key) for key, stages in AFFECTS.items())
 
     def changed(self, case, key):
-        return self.built_from[case].get(key) != self.cases[case].get(key)
+        return self.built_from[case].get(key) != self.with_variants()[case].get(key)
 
     @rule(edits=st.lists(EDIT, min_size=1, max_size=4))
     def edit_and_build(self, edits):
         for edit in edits:
             self.edit(*edit)
         result = self.project.doit(status=None)
-        assert [task for task in result.built if not self.may_run(task)] == []
-        self.built_from, self.damaged = {name: dict(parts) for name, parts in self.cases.items()}, set()
+        assert [task for task in result.built | result.cached if not self.may_run(task)] == []
+        self.built_from, self.damaged = self.with_variants(), set()
 
         self.project.doit("clean", "--removed")
         clean = self.project.clean_build(Path(tempfile.mkdtemp(dir=self.root)))
