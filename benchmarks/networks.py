@@ -105,8 +105,8 @@ def mobilenet_v2() -> onnx.ModelProto:
     return net.classify(net.relu6(net.conv(x, 1280, 1)))
 
 
-def vision_transformer() -> onnx.ModelProto:
-    """Returns ViT-Tiny: 12 blocks with 3 heads, on 196 patches and a class token."""
+def vision_transformer(blocks: int = 12) -> onnx.ModelProto:
+    """Returns ViT-Tiny: blocks with 3 heads, on 196 patches and a class token."""
     net, width, heads, tokens = _Network(), 192, 3, 197
 
     def linear(x: str, inputs: int, outputs: int) -> str:
@@ -141,7 +141,7 @@ def vision_transformer() -> onnx.ModelProto:
     net.channels[class_token] = width
     x = net.concat(1, class_token, net.op("Transpose", net.reshape(patches, 1, width, -1), perm=[0, 2, 1]))
     x = net.op("Add", x, net.weights(1, tokens, width))
-    for _ in range(12):
+    for _ in range(blocks):
         x = net.op("Add", x, attention(normalized(x)))
         x = net.op("Add", x, linear(gelu(linear(normalized(x), width, 4 * width)), 4 * width, width))
     first = net.reshape(net.part(normalized(x), 1, 0, 1), 1, width)

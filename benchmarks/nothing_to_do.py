@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import jinja2
 
@@ -16,30 +17,37 @@ from edgebuild.table import align
 from edgebuild.units import format_bytes
 
 TASKS_PER_CASE = 6
-RUNS = 7
+RUNS = 15
+
+
+class Figures(NamedTuple):
+    ours: float  # seconds
+    memory: int
+    stock: float
+    make: float
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=1000, help="the second size is ten times this")
-    small = parser.parse_args().cases
+    parser.add_argument("--cases", type=int, default=1000, help="the other sizes are 0.3 and 10 times this")
+    usual = parser.parse_args().cases
+    few, many = usual * 3 // 10, usual * 10
+    found = {cases: _measure(cases) for cases in (few, usual, many)}
     rows = [["Cases", "Tasks", "edgebuild", "its memory", "stock doit", "GNU make"]]
-    figures = []
-    for cases in (small, 10 * small):
-        ours, memory, stock, make = _measure(cases)
-        figures.append((ours, memory, stock))
+    for cases, (ours, memory, stock, make) in found.items():
         times = [f"{seconds:.2f} s" for seconds in (ours, stock, make)]
         rows.append([f"{cases:,}", f"{cases * TASKS_PER_CASE:,}", times[0], format_bytes(memory), *times[1:]])
     verdicts = [
-        f"{small:,} cases, over stock doit: {verdict(figures[0][0] / figures[0][2], 1.5)}",
-        f"{10 * small:,} cases, over {small:,}: {verdict(figures[1][0] / figures[0][0], 11)}",
-        f"{10 * small:,} cases, GB of memory: {verdict(figures[1][1] / 1e9, 1)}",
+        f"{few:,} cases, over stock doit: {verdict(found[few].ours / found[few].stock, 1.4)}",
+        f"{usual:,} cases, over stock doit: {verdict(found[usual].ours / found[usual].stock, 1.2)}",
+        f"{many:,} cases, over {usual:,}: {verdict(found[many].ours / found[usual].ours, 11)}",
+        f"{many:,} cases, GB of memory: {verdict(found[many].memory / 1e9, 1)}",
     ]
     print(*align(rows, ">" * 6), "", *verdicts, sep="\n")
     return int(any("MISSED" in line for line in verdicts))
 
 
-def _measure(cases: int) -> tuple[float, int, float, float]:
+def _measure(cases: int) -> Figures:
     with empty_project() as project:
         _fill_ours(project, cases)
         _fill_baselines(project / "stock", cases)
@@ -50,7 +58,7 @@ def _measure(cases: int) -> tuple[float, int, float, float]:
         statuses = [task["status"] for task in read_json(project / "build/report.json")["tasks"]]
         assert statuses == ["fresh"] * (cases * TASKS_PER_CASE + len(MERGING))
     ours, stock, make = (median(seconds for seconds, _ in column) for column in zip(*rounds, strict=True))
-    return ours, max(first[1] for first, *_ in rounds), stock, make
+    return Figures(ours, max(first[1] for first, *_ in rounds), stock, make)
 
 
 def _fill_ours(project: Path, cases: int) -> None:

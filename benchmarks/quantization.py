@@ -154,7 +154,7 @@ def _minilm(project: Path) -> list[str]:
     from tokenizers import Tokenizer
 
     model = hf_hub_download(_MINILM, "onnx/model.onnx")
-    tokenizer = Tokenizer.from_file(hf_hub_download(_MINILM, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(_MINILM, "tokenizer.json")).compile()
     text = " ".join(page.read_text() for page in sorted((Path(__file__).parents[1] / "docs").glob("*.md")))
     sentences = sorted(set(re.findall(r"[A-Z][a-z]+ [a-zA-Z ,']{25,150}\.", text)))
     chosen = np.random.default_rng(0).permutation(sentences)[:128]

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import platform
 import re
 import selectors
 import shlex
@@ -34,6 +35,18 @@ class CommandError(ToolError):
             errors = [line for line in lines if "error" in line.lower()]
             message += "".join(f"\n{line[:300]}" for line in (errors[:5] or lines[-5:]))
         super().__init__(message)
+
+
+def machine_identity() -> tuple[str, str]:
+    """Identifies this machine by its name and boot, since containers of one image may share a name."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
+            boot = file.read()
+    except OSError:
+        import psutil
+
+        boot = str(psutil.boot_time())
+    return platform.node(), boot
 
 
 def describe_exit(status: int) -> str:

@@ -22,6 +22,7 @@ KEY_TABLES = {
     "function": functions.FUNCTION_KEYS,
     "quantize": quantizing.QUANTIZE_KEYS,
     "schedule": fleet.SCHEDULE_KEYS,
+    "pipeline": fleet.PIPELINE_KEYS,
     "project": config.CONFIG_KEYS,
     "board": boards.BOARD_KEYS,
     "chip": chips.CHIP_KEYS,

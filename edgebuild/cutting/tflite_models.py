@@ -113,11 +113,11 @@ def _prune(model: Any, outputs: Sequence[int], fed: Mapping[int, int]) -> set[in
                 read.update(sources)
         read.update(source for number, source in fed.items() if number in read)
     main.operators = [operator for operator in main.operators if id(operator) in kept]
-    _drop_unused(model)
+    drop_unused_codes(model)
     return read
 
 
-def _drop_unused(model: Any) -> None:
+def drop_unused_codes(model: Any) -> None:
     """Drops the kinds of operator that no longer occur, since a runtime may refuse a file that lists one."""
     operators = [operator for subgraph in model.subgraphs for operator in subgraph.operators or ()]
     used = sorted({operator.opcodeIndex for operator in operators})

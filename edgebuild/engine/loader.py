@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from doit import Globals, doit_cmd
@@ -21,14 +22,20 @@ from edgebuild.formats.schema import Flag
 from edgebuild.plan import Plan, make_plan
 from edgebuild.plan.stages import STAGES
 from edgebuild.project import layout
-from edgebuild.project.discovery import discover
+from edgebuild.project.discovery import Discovery, discover
 from edgebuild.project.keys import sharing
 from edgebuild.project.settings import CASE_KEYS
 
 
 def task_cases() -> Iterator[Task]:
     oversize = _is_yes("oversize", doit_cmd.get_var("oversize", "no"))
-    yield from _tasks(lambda: make_plan(discover(), oversize))
+    yield from _tasks(lambda: make_plan(_with_cluster_in_force(discover()), oversize))
+
+
+def _with_cluster_in_force(found: Discovery) -> Discovery:
+    """Applies `cluster=ADDRESS`, since the steps that measure its hosts depend on it."""
+    cluster = sharing.cluster_in_force(found.config.cluster, doit_cmd.get_var("cluster"))
+    return replace(found, config=replace(found.config, cluster=cluster))
 
 
 def task_batch() -> Iterator[Task]:

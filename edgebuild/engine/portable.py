@@ -2,13 +2,12 @@
 
 import functools
 import os
-import platform
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from edgebuild import __version__, tools
+from edgebuild import __version__, process, tools
 from edgebuild.engine.digests import Digests
 from edgebuild.engine.versions import Versions, short
 from edgebuild.files import inside
@@ -40,15 +39,7 @@ def needs_of(step: Step) -> tuple[str, ...]:
 
 @functools.cache
 def this_machine() -> str:
-    """Identifies this machine by its name and boot, since containers of one image may share a name."""
-    try:
-        with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
-            boot = file.read()
-    except OSError:
-        import psutil
-
-        boot = str(psutil.boot_time())
-    return short((platform.node(), boot))
+    return short(process.machine_identity())
 
 
 class Toolbox:

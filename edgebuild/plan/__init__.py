@@ -7,6 +7,7 @@ from typing import Any
 from edgebuild.plan.checks import CheckSteps, describe_unused
 from edgebuild.plan.models import ModelSteps
 from edgebuild.plan.profiles import ProfileSteps
+from edgebuild.plan.splits import split_steps
 from edgebuild.plan.stages import (
     CHECK,
     CHIPS,
@@ -22,10 +23,13 @@ from edgebuild.plan.stages import (
     MERGING,
     METIS,
     OPERATORS,
+    PARTS,
+    PIPELINE,
     PROFILE,
     QUANTIZE,
     REFERENCE,
     SCHEDULE,
+    SPLIT,
     STAGES,
 )
 from edgebuild.plan.targets import Targets
@@ -70,8 +74,10 @@ def make_plan(found: Discovery, oversize: bool = False) -> Plan:
     def optional_steps() -> Iterator[Step]:
         for case in found.cases:
             yield from (step for step in ModelSteps(case, targets).optional() if step.name not in steps)
+            if layout.task_name(SCHEDULE.name, case.name) in steps:
+                yield from split_steps(case, targets)
 
-    warnings = list(found.warnings)
+    warnings = [*found.warnings, *profiles.warnings]
     if checks.unused:
         warnings.append(describe_unused(checks.unused))
     return Plan(
@@ -83,9 +89,22 @@ def possible_tasks(case: BrokenCase, selector: str) -> Iterator[str]:
     """Yields every name by which `selector` might mean a task of a case that is broken."""
     _, named, named_target = layout.split_task_name(selector)
     for name in (case.name, named) if layout.is_of_case(named, case.name) else (case.name,):
-        for stage in (CONVERT, CUT, INSPECT, QUANTIZE, REFERENCE, CHIPS, METIS, LAYERS, SCHEDULE):
+        for stage in (
+            CONVERT,
+            CUT,
+            INSPECT,
+            QUANTIZE,
+            REFERENCE,
+            CHIPS,
+            METIS,
+            LAYERS,
+            SCHEDULE,
+            PARTS,
+            SPLIT,
+            PIPELINE,
+        ):
             yield layout.task_name(stage.name, name)
-        for stage in (COMPILE, CODEGEN, FIRMWARE, EVALUATE, CHECK, OPERATORS, FIT, PROFILE):
+        for stage in (COMPILE, CODEGEN, FIRMWARE, EVALUATE, CHECK, OPERATORS, FIT, PROFILE, SPLIT):
             for target in (*built_in(), *boards(), *chips(), named_target):
                 yield layout.task_name(stage.name, name, target)
     yield from (stage.name for stage in STAGES if case.has_profiles or stage not in (METIS, LAYERS, *MERGING))

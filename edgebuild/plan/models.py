@@ -7,6 +7,7 @@ from typing import Any
 from edgebuild.errors import EdgebuildError
 from edgebuild.formats.declarations import defaults_of
 from edgebuild.plan.binaries import BinarySteps
+from edgebuild.plan.places import place_of
 from edgebuild.plan.samples import Needs, data_needs, scoring_needs
 from edgebuild.plan.stages import (
     CHIPS,
@@ -55,7 +56,7 @@ class ModelSteps:
             self._reading["signature"] = case.settings.signature
         self._reference = layout.task_name(REFERENCE.name, case.name)
         self._samples = layout.task_folder(REFERENCE.name, case.name)
-        self._suffix = "tflite" if self._is_tflite else "onnx"
+        self.suffix = "tflite" if self._is_tflite else "onnx"
         self._preparing: list[Step] = []  # each writes the model that the next reads
         if model.lower().endswith(_PYTORCH):
             self._go_on_from(self._convert())
@@ -66,7 +67,7 @@ class ModelSteps:
         self._is_quantized = case.settings.quantize is not False and bool(case.settings.model)
         if self._is_quantized:
             folder = layout.task_folder(QUANTIZE.name, case.name)
-            self._model = f"{folder}/{case.settings.name}.{self._suffix}"
+            self._model = f"{folder}/{case.settings.name}.{self.suffix}"
             self._source, self._reading = {"model": self._model}, {}
         self._is_made = self._model != model  # by an earlier task
         self._scoring = scoring_needs(case.settings, targets)
@@ -161,7 +162,7 @@ class ModelSteps:
         return step if self._targets.config.allow_pytorch else step._replace(problem=problem)
 
     def _cut(self) -> Step:
-        given, output = self._given, f"{self._given.name}.{self._suffix}"
+        given, output = self._given, f"{self._given.name}.{self.suffix}"
         settings = {
             **self._reading,
             "outputs": list(given.outputs),
@@ -237,28 +238,36 @@ class ModelSteps:
         )
 
     def profile(self, stage: Stage, name: str) -> Step:
-        """Returns the step that measures the compiled binary on `host`, or the firmware on a board."""
-        if name == "host":
-            settings, device = self._binaries.building(name), None
-            tools = self._targets.machine(name)[1]
-        else:
-            target = self._targets.board(name)
-            settings, device = {**self._generating(name), **target.run}, target.device
-            if settings["optimize"] == "fit":  # the budgets are for the whole model, and not for its layers
-                settings["optimize"] = "speed"
-            tools = target.builders + target.runners
-        model_name = self._given.model_name or layout.decode(self._case.name)
-        return make_step(
+        """Returns the step that measures the compiled binary on a platform, or the firmware on a board."""
+        place = place_of(name, self._targets, self._given, self._reading)
+        settings = {**place.settings, **self._trying(), **place.remote, "target": name}
+        step = make_step(
             stage,
             self._case,
             name,
-            {**settings, **self._trying(), "target": name, "model_name": model_name},
+            {**settings, "model_name": self._given.model_name or layout.decode(self._case.name)},
             {**self._source, "samples": f"{self._samples}/samples.npz"},
-            (*self._readers, *_GENERATORS, *tools, "pyyaml"),
+            (*self._readers, *_GENERATORS, *place.tools, "pyyaml"),
             ("profiler_results.yml", "profile.json", "profile.txt"),
             self._reference,
-            device=device,
-            measures_host=name == "host" or self._targets.board(name).measures_host,
+            device=place.device,
+            measures_host=place.measures_host,
+        )
+        return step._replace(problem=place.problem)
+
+    def running_reference(self) -> Needs:
+        """Returns what a step needs to read the model and run it on its reference runtime."""
+        settings = {**self._reading, "model_path": self._model}
+        return Needs(settings, self._source, self._readers + _RUNTIMES[self._is_tflite] + _GENERATORS)
+
+    def building_part(self, name: str | None) -> Needs:
+        """Returns what a step needs to build a part of the model, which has no open sizes, for a target."""
+        if name is None or (name in self._targets.config.platforms and self._targets.compiler(name)):
+            return Needs({"target": None}, {}, self._readers)
+        place = place_of(name, self._targets, self._given, {})
+        settings = {**place.settings, "target": name, "platform": name, "tolerance": self._given.tolerance}
+        return Needs(
+            {**settings, "is_physical": bool(place.device)}, {}, self._readers + _GENERATORS + place.tools
         )
 
     def _generating(self, board: str) -> dict[str, Any]:

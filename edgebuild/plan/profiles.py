@@ -8,6 +8,7 @@ from edgebuild.plan.stages import CONFIGURED_PROFILE, DEVICE_TYPES, LAYERS, METI
 from edgebuild.profiles import metis_names
 from edgebuild.project import layout
 from edgebuild.project.discovery import Case
+from edgebuild.project.keys.budgets import THROUGHPUT
 from edgebuild.project.keys.fleet import Fleet
 from edgebuild.step import Stage, Step
 
@@ -21,8 +22,18 @@ class ProfileSteps:
         self._staffed = {kind for kind, names in fleet.hosts.items() if names}
         self._entries: dict[str, str] = {}
         self._schedules: list[Step] = []
+        self.warnings: list[str] = []
 
     def of_case(self, case: Case, model: ModelSteps) -> Iterator[Step]:
+        scheduled = len(self._schedules)
+        yield from self._steps_of(case, model)
+        if len(self._schedules) == scheduled and THROUGHPUT in (case.settings.require or ()):
+            self.warnings.append(
+                f"{case.folder}: `require` has a {THROUGHPUT}, which only `pipeline` judges, and the case "
+                "has no schedule; list `hosts` in edgebuild.yml"
+            )
+
+    def _steps_of(self, case: Case, model: ModelSteps) -> Iterator[Step]:
         given = case.settings
         if not (given.profiles or given.metis or given.profile_on or given.schedule or self._staffed):
             return
@@ -55,7 +66,7 @@ class ProfileSteps:
             yield layers
         is_usual = self._staffed & (kinds | (self._fleet.timed if given.profiles else set()))
         if given.schedule or (given.schedule is None and (is_usual or (self._fleet.problem and sources))):
-            self._schedules.append(self._schedule(case))
+            self._schedules.append(self._schedule(case, targets))
 
     def _targets(self, case: Case, kinds: set[str | None]) -> list[str]:
         """Returns where to measure: by default for each type with hosts whose profile the case lacks."""
@@ -68,13 +79,18 @@ class ProfileSteps:
         settings = {"folder": case.folder, "strays": sorted(set(case.settings.metis) - set(paths))}
         return make_step(METIS, case, None, settings, {path: path for path in paths}, (), ("profile.json",))
 
-    def _schedule(self, case: Case) -> Step:
+    def _schedule(self, case: Case, measured_on: list[str]) -> Step:
         fleet, given, layers = self._fleet, case.settings, layout.task_name(LAYERS.name, case.name)
         inputs = {stage.name: f"{layout.BUILD}/{stage.name}.yml" for stage in (MODELS, DEVICE_TYPES)}
         after = list(inputs)
         if layers in self._entries:
             inputs["layers"] = self._entries[layers]
             after.append(layers)
+        for target in measured_on[:1]:  # the cuts are the same on all
+            inputs["measured"] = (
+                f"{layout.task_folder(CONFIGURED_PROFILE.name, case.name, target)}/profile.json"
+            )
+            after.append(layout.task_name(CONFIGURED_PROFILE.name, case.name, target))
         if fleet.hosts_file:
             inputs["hosts"] = fleet.hosts_file
         settings = {

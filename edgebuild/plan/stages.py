@@ -100,6 +100,22 @@ SCHEDULE = Stage(
     "Split each model over the hosts",
     shows="schedule.txt",
 )
+PARTS = Stage("parts", "edgebuild.stages.parts:run", "Cut each model where its schedule says", optional=True)
+SPLIT = Stage(
+    "split",
+    "edgebuild.stages.split:gather",
+    "Write and build each host's stage of a schedule; only when named",
+    optional=True,
+    shows="split.txt",
+)
+STAGE = Stage(SPLIT.name, "edgebuild.stages.split:build", SPLIT.doc, writes_more=True, optional=True)
+PIPELINE = Stage(
+    "pipeline",
+    "edgebuild.stages.pipeline:run",
+    "Run, verify and measure the stages together; only when named",
+    optional=True,
+    shows="pipeline.txt",
+)
 MERGING = (MODELS, DEVICE_TYPES)
 STAGES = (
     CONVERT,
@@ -120,6 +136,9 @@ STAGES = (
     LAYERS,
     *MERGING,
     SCHEDULE,
+    PARTS,
+    SPLIT,
+    PIPELINE,
 )
 
 

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jinja2
 import numpy as np
@@ -46,6 +46,15 @@ class Outcome:
     costs: list[Array]
 
 
+class Elsewhere(Protocol):
+    """Another machine, which runs the program in place of this one."""
+
+    @property
+    def name(self) -> str: ...
+
+    def run(self, program: Path, reads: Sequence[Path], writes: Sequence[Path]) -> int: ...
+
+
 class Driver:
     """`outputs` has the type and shape of each. An object with NAME_steps has that many `steps`."""
 
@@ -58,8 +67,10 @@ class Driver:
         inputs: Sequence[Array],
         outputs: Sequence[tuple[str, Shape]],
         steps: int = 0,
+        elsewhere: Elsewhere | None = None,
     ) -> None:
-        _check_tools(machine)
+        _check_tools(machine, is_run_here=not elsewhere)
+        self._elsewhere = elsewhere
         self._name, self._machine, self._steps = name, machine, steps
         self._work = Path(tempfile.mkdtemp(dir=work))
         self._fields = [(f"f{number}", *output) for number, output in enumerate(outputs)]
@@ -71,7 +82,7 @@ class Driver:
         with (self._work / "inputs").open("wb") as samples:
             samples.writelines(array[row].tobytes() for row in range(len(inputs[0])) for array in inputs)
         self._link("driver")
-        self._emulator = self._way_to_run()
+        self._emulator = [] if elsewhere else self._way_to_run()
 
     @property
     def is_emulated(self) -> bool:
@@ -142,17 +153,34 @@ class Driver:
         )
         return CannotRunError(f"{tried} all instructions of {machine.cpu}")
 
-    def _outcome(self, command: list[str], runs: Sequence[Run], file: str) -> Outcome:
-        plan = [
-            (run.row * self._sample_bytes, run.resets, run.is_in_steps, run.keeps_outputs) for run in runs
-        ]
-        np.array(plan, np.int64).tofile(self._work / "plan")
+    def _run_here(self, command: list[str]) -> None:
         try:
             process.run(command, self._work)
         except process.CommandError as error:
             if error.status == -signal.SIGILL:
                 raise self._beyond_this_machine() from None
             raise
+
+    def _run_on(self, host: Elsewhere, file: str) -> None:
+        reads = [self._work / "inputs", self._work / "plan"]
+        status = host.run(self._work / "driver", reads, [self._work / "outputs", self._work / file])
+        if status in (_LACKING_STATUS, -signal.SIGILL):
+            raise CannotRunError(
+                f"the host {host.name} does not run all instructions of {self._machine.cpu}; "
+                "give its device type a `profile_on` that suits it"
+            )
+        if status:
+            raise process.CommandError(f"the model's program on the host {host.name}", status, "")
+
+    def _outcome(self, command: list[str], runs: Sequence[Run], file: str) -> Outcome:
+        plan = [
+            (run.row * self._sample_bytes, run.resets, run.is_in_steps, run.keeps_outputs) for run in runs
+        ]
+        np.array(plan, np.int64).tofile(self._work / "plan")
+        if self._elsewhere:
+            self._run_on(self._elsewhere, file)
+        else:
+            self._run_here(command)
         kept = sum(run.keeps_outputs for run in runs)
         rows = np.ndarray(kept, self._fields, bytearray((self._work / "outputs").read_bytes()))
         lengths = [2 + (self._steps if run.is_in_steps else 1) for run in runs]
@@ -176,8 +204,10 @@ def lacks_c_library(error: Exception) -> bool:
     return "No such file" in output or "cannot find" in output
 
 
-def _check_tools(machine: Machine) -> None:
-    tools = [machine.compiler] if machine.is_native else [machine.compiler, machine.emulator]
+def _check_tools(machine: Machine, is_run_here: bool) -> None:
+    tools = (
+        [machine.compiler] if machine.is_native or not is_run_here else [machine.compiler, machine.emulator]
+    )
     lacking = [f"{tool.name} is missing ({tool.install_command})" for tool in tools if not tool.find()]
     if lacking:
         raise CannotRunError("; ".join(lacking))

@@ -13,7 +13,7 @@ from edgebuild.files import StrPath, read_json
 from edgebuild.platforms import standalone
 from edgebuild.targets.platforms import host_can_run
 
-_KEYS_IN_A_MODULE = ("name", "architecture", "cpu", "arena", "inputs", "outputs")
+KEYS_IN_A_MODULE = ("name", "architecture", "cpu", "arena", "inputs", "outputs")
 
 
 class Model(standalone.Model):
@@ -56,7 +56,7 @@ def load(folder: StrPath) -> Model:
 def write_module(facts: Mapping[str, Any], folder: Path) -> None:
     """Writes NAME.py. `facts` is the content of compile.json."""
     source = Path(standalone.__file__).read_text(encoding="utf-8")
-    text = json.dumps({key: facts[key] for key in _KEYS_IN_A_MODULE})
+    text = json.dumps({key: facts[key] for key in KEYS_IN_A_MODULE})
     (folder / f"{facts['name']}.py").write_text(
         source.replace('_FACTS = "{}"', f"_FACTS = {text!r}"), encoding="utf-8"
     )

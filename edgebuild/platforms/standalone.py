@@ -133,10 +133,7 @@ class Model:
 
     def _fill(self, position: int, values: NDArray[Any]) -> None:
         place = self._sources[position]
-        is_fitting = values.shape == place.shape or (1, *values.shape) == place.shape
-        if is_fitting and values.dtype != place.dtype:
-            is_fitting = _can_convert(values, place.dtype)
-        if not is_fitting:
+        if not fits(values, place.shape, place.dtype):
             raise self.input_error(
                 f"input {self.inputs[position]['name']!r} of {self.name} must be {place.dtype} "
                 f"{list(place.shape)}, found {values.dtype} {list(values.shape)}"
@@ -153,8 +150,12 @@ class Model:
         return [np.stack(column) for column in zip(*results, strict=True)]
 
 
-def _can_convert(values: NDArray[Any], dtype: np.dtype[Any]) -> bool:
-    """Says whether no value would be cut or wrap around."""
+def fits(values: NDArray[Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+    """Says whether values have the shape, less any batch of 1, and none would be cut or wrap around."""
+    if shape not in (values.shape, (1, *values.shape)):
+        return False
+    if values.dtype == dtype:
+        return True
     if dtype.kind == "f":
         return values.dtype.kind in "biuf"
     return values.dtype.kind in "biu" and np.array_equal(values.astype(dtype), values)

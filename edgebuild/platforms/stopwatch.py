@@ -13,7 +13,7 @@ from edgebuild.compiler.codegen.program import Program
 from edgebuild.compiler.ir.graph import Graph
 from edgebuild.compiler.reference.samples import Samples
 from edgebuild.platforms import binary
-from edgebuild.platforms.driver import Driver, Run
+from edgebuild.platforms.driver import Driver, Elsewhere, Run
 from edgebuild.table import align
 from edgebuild.targets.platforms import Machine
 
@@ -45,12 +45,13 @@ def measure(
     rows: Sequence[int],
     tolerance: float,
     threads: int = 1,
+    elsewhere: Elsewhere | None = None,
 ) -> HostTimings:
     """Runs the rows as a whole and in steps, and verifies both. Quick ones are repeated, in turns."""
     (folder := work / "binary").mkdir()
     program = binary.build_object(graph, name, machine, folder, work, in_steps=True, threads=threads)
     types = [(tensor.dtype, tensor.shape) for tensor in graph.outputs]
-    driver = Driver(name, machine, folder, work, samples.inputs, types, len(program.calls))
+    driver = Driver(name, machine, folder, work, samples.inputs, types, len(program.calls), elsewhere)
     rows = rows[:1] if driver.is_emulated else rows
     runs = [Run(row, samples.starts_anew(row), in_steps) for in_steps in (False, True) for row in rows]
     with quiet.alone(not driver.is_emulated):

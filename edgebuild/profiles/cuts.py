@@ -38,6 +38,7 @@ def cut(graph: Graph) -> list[Layer]:
         if is_whole and (not group.anchor.has(Trait.VIEW) or group.output.index is None):
             groups.append([])
         groups[-1] += group.nodes
+    groups = _with_states_whole(graph, groups)
     last_use = {tensor: at for at, nodes in enumerate(groups) for node in nodes for tensor in node.inputs}
     last_use.update(dict.fromkeys(graph.outputs, len(groups)))
     layers, alive = [], list(graph.inputs)
@@ -46,6 +47,25 @@ def cut(graph: Graph) -> list[Layer]:
         alive = [tensor for tensor in (*alive, *written) if last_use.get(tensor, 0) > at]
         layers.append(Layer(nodes, alive))
     return [*layers[:-1], replace(layers[-1], crossing=list(graph.outputs))] if layers else []
+
+
+def _with_states_whole(graph: Graph, groups: list[list[Node]]) -> list[list[Node]]:
+    """Joins the layers from a state's first use to its last, since nothing flows back across a cut."""
+    joined_to_previous: set[int] = set()
+    for old, new in graph.states:
+        places = [
+            at
+            for at, nodes in enumerate(groups)
+            if any(old in node.inputs or new in node.outputs for node in nodes)
+        ]
+        if places:
+            joined_to_previous.update(range(places[0] + 1, places[-1] + 1))
+    joined: list[list[Node]] = []
+    for at, nodes in enumerate(groups):
+        if at not in joined_to_previous:
+            joined.append([])
+        joined[-1] += nodes
+    return joined
 
 
 def labelled(graph: Graph, layers: list[Layer]) -> Graph:

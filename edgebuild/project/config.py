@@ -18,7 +18,7 @@ from edgebuild.project.keys.boards import (
     BoardName,
     Boards,
 )
-from edgebuild.project.keys.fleet import FLEET_KEYS, Fleet, read_fleet
+from edgebuild.project.keys.fleet import FLEET_KEYS, Fleet, TargetName, read_fleet
 from edgebuild.project.keys.functions import Functions
 from edgebuild.project.keys.platforms import Platforms
 from edgebuild.project.keys.sharing import CACHE_KEYS, CLUSTER_KEYS, CacheSettings, ClusterSettings, Service
@@ -117,6 +117,6 @@ def read_config(folder: str = "") -> Config:
     if not path:
         return Config(folder=folder)
     given = Record(CONFIG_KEYS).read(yamlfile.load(path, MAX_FILE_BYTES), "the file")
-    target = BoardName(tuple(given.get("boards", ())))
+    target = TargetName(BoardName(tuple(given.get("boards", ()))), tuple(given.get("platforms", built_in())))
     fleet = read_fleet(given.pop("device_types", None), given.pop("hosts", None), target)
     return Config(**given, folder=folder, fleet=fleet)

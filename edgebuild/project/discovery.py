@@ -183,7 +183,11 @@ class _Walk:
 
     def spare_binaries(self, path: str, require: dict[str, Any], heirs: list[Case]) -> None:
         """Keeps limits that a defaults file gives for boards from the cases that have only binaries."""
-        named = {key: limits for key, limits in require.items() if budgets.is_target(limits)}
+        named = {
+            key: limits
+            for key, limits in require.items()
+            if budgets.is_target(limits) or key == budgets.THROUGHPUT
+        }
         spared = [case for case in heirs if case.judged_on and not case.settings.boards and named != require]
         for case in spared:
             case.settings.require = named

@@ -30,6 +30,12 @@ def encode(name: str) -> str:
     return _RESERVED.sub(lambda match: f"%{os.fsencode(match[0])[0]:02X}", name)
 
 
+def encode_host(name: str) -> str:
+    """Writes a host's name so that it is a single folder's, and none of the files beside that."""
+    encoded = encode(name).replace("/", "%2F")
+    return re.sub(r"^\.|(?<=^split)\.", "%2E", encoded)
+
+
 def decode(name: str) -> str:
     return re.sub("%([0-9A-F]{2})", lambda match: os.fsdecode(bytes.fromhex(match[1])), name)
 

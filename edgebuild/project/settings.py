@@ -26,7 +26,7 @@ from edgebuild.project.config import Config
 from edgebuild.project.keys.boards import BoardName
 from edgebuild.project.keys.budgets import Regression, Require
 from edgebuild.project.keys.constants import TensorValue
-from edgebuild.project.keys.fleet import ScheduleOptions
+from edgebuild.project.keys.fleet import PIPELINE_KEYS, ScheduleOptions, TargetName
 from edgebuild.project.keys.functions import MetricName
 from edgebuild.project.keys.platforms import PlatformName
 from edgebuild.project.keys.quantizing import Quantize
@@ -42,7 +42,6 @@ _NAME = Text(
     f"[A-Za-z][A-Za-z0-9_]{{0,{MAX_NAME_LENGTH - 1}}}",
     f"a C identifier (a letter, then letters, digits or _; at most {MAX_NAME_LENGTH})",
 )
-_BOARDS = ListOf(BoardName(), is_set=True)
 
 
 @dataclass(slots=True)
@@ -96,7 +95,9 @@ class Settings:
         default=1,
     )
     boards: tuple[str, ...] = setting(
-        _BOARDS, "Build and evaluate firmware on these [boards](boards.md)", default=("host",)
+        ListOf(BoardName(), is_set=True),
+        "Build and evaluate firmware on these [boards](boards.md)",
+        default=("host",),
     )
     optimize: str = setting(
         Choice("goal", ("speed", "ram", "flash", "fit")),
@@ -142,7 +143,7 @@ class Settings:
         factory=dict,
     )
     profile_on: tuple[str, ...] | None = setting(
-        _BOARDS,
+        ListOf(TargetName(), is_set=True),
         "[Measure the layers](scheduling.md#measuring-layers) on these targets, for the merged files",
         default=None,
         default_doc="what the hosts need",
@@ -157,6 +158,9 @@ class Settings:
         ScheduleOptions(),
         "Whether or [how](scheduling.md#device-types-and-hosts) to split the model over the hosts",
         default=None,
+    )
+    pipeline: Mapping[str, float] = setting(
+        Record(PIPELINE_KEYS), "How [the pipeline](pipelines.md#running-it) is run", factory=dict
     )
     variants: Mapping[str, Changes] = setting(
         Variants(lambda: CASE_KEYS),

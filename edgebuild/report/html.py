@@ -21,7 +21,15 @@ MAX_LOG_BYTES = 6000
 MAX_LAYERS = 1200  # of one model; the page stays small with long unrolled ones
 
 _QUANTIZE_KEYS = ("layers", "error_shares", "output_error", "alternatives", "parameter_bytes")
-_SCRIPTS = ("elements", "overview", "costs", "quality", "variants", "page")
+_PIPELINE_KEYS = (
+    "predicted_throughput",
+    "measured_throughput",
+    "required_throughput",
+    "stages",
+    "timeline",
+    "remarks",
+)
+_SCRIPTS = ("elements", "overview", "costs", "pipeline", "quality", "variants", "page")
 _QUALITY_KEYS = ("confusion", "roc", "predictions", "worst")
 _PAGE = Path(__file__).with_name("page")
 
@@ -164,6 +172,7 @@ def _case(results: Results, case: str) -> dict[str, Any]:
     found = {
         "quantize": _stored(results, layout.task_name("quantize", case), "quantize.json", *_QUANTIZE_KEYS),
         "schedule": _stored(results, layout.task_name("schedule", case), "schedule.json", *schedule_keys),
+        "pipeline": _stored(results, layout.task_name("pipeline", case), "pipeline.json", *_PIPELINE_KEYS),
         "chips": _chips(_stored(results, layout.task_name("chips", case), "chips.json", "chips")),
     }
     return {stage: chart for stage, chart in found.items() if chart}

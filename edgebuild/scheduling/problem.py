@@ -45,10 +45,15 @@ class Problem:
     types: Sequence[DeviceType]
     buffers_in: int = 2
     buffers_out: int = 2
+    sent_bytes: Sequence[int] | None = None  # at each cut, if fewer travel
 
     @property
     def layers(self) -> int:
         return len(self.memory_mb)
+
+    @property
+    def link_bytes(self) -> Sequence[int]:
+        return self.sent_bytes or self.cut_bytes
 
     def needs(self) -> Floats:
         """Returns the bytes of memory that each part needs, by [start, end]."""
@@ -71,7 +76,7 @@ class Problem:
         needs = self.needs()
         costs = np.empty((len(types), *needs.shape))
         for cost, kind in zip(costs, types, strict=True):
-            links = np.array([0, *map(kind.transfer_s, self.cut_bytes[1:-1]), 0])
+            links = np.array([0, *map(kind.transfer_s, self.link_bytes[1:-1]), 0])
             np.maximum(range_sums(kind.time_s), np.maximum.outer(links, links), out=cost)
             cost[needs >= MEBI * kind.memory_mb] = np.inf
         return costs

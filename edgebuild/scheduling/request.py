@@ -29,6 +29,7 @@ class Request:
     buffers_in: int = SCHEDULE_KEYS["buffers_in"].default
     buffers_out: int = SCHEDULE_KEYS["buffers_out"].default
     time_limit: float = SCHEDULE_KEYS["time_limit"].default
+    transfer: str = SCHEDULE_KEYS["transfer"].default
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ class Catalogue:
             )
         unit = ELEMENT_BYTES[request.dtype] * request.batch_size
         cuts = [unit * elements for elements in (model["parameters_in"], *sizes)]
-        return Problem(model["mem_MB"], cuts, types, request.buffers_in, request.buffers_out)
+        shrinks = request.transfer == "int8" and "float" in request.dtype
+        sent = [size // ELEMENT_BYTES[request.dtype] for size in cuts] if shrinks else None
+        return Problem(model["mem_MB"], cuts, types, request.buffers_in, request.buffers_out, sent)
 
     def _usable(self, request: Request, layers: int, warnings: list[str]) -> Iterator[DeviceType]:
         for name, given in sorted(self.types.items()):

@@ -63,7 +63,7 @@ def _stages(problem: Problem, parts: list[Part]) -> Iterator[dict[str, Any]]:
     for at, (index, start, end) in enumerate(parts):
         kind = problem.types[index]
         ends = [problem.types[part.kind] for part in parts[at : at + 2]]
-        size = problem.cut_bytes[end] if len(ends) == 2 else 0
+        size = problem.link_bytes[end] if len(ends) == 2 else 0
         yield {
             "host": next(hosts[index]),
             "device_type": kind.name,
@@ -85,14 +85,14 @@ def caveat(record: Mapping[str, Any]) -> str | None:
         return None
     return (
         f"the schedule of {record['model_name']!r} is the best found, and not proven optimal: its "
-        f"bottleneck is {_time(record['bottleneck_s'])}, "
-        f"and none can be below {_time(record['lower_bound_s'])}"
+        f"bottleneck is {format_time(record['bottleneck_s'])}, "
+        f"and none can be below {format_time(record['lower_bound_s'])}"
     )
 
 
 def headline(record: Mapping[str, Any]) -> str:
     parts = [
-        f"Bottleneck {_time(record['bottleneck_s'])}",
+        f"Bottleneck {format_time(record['bottleneck_s'])}",
         "optimal" if record["optimal"] else "not proven optimal",
         f"batch size {record['batch_size']}",
     ]
@@ -112,8 +112,8 @@ def table(record: Mapping[str, Any]) -> list[str]:
                 stage["host"],
                 stage["device_type"],
                 "{}-{}".format(*stage["layers"]),
-                _time(stage["compute_s"]),
-                _time(stage["transfer_s"]) if stage["transfer_bytes"] else "-",
+                format_time(stage["compute_s"]),
+                format_time(stage["transfer_s"]) if stage["transfer_bytes"] else "-",
                 f"{stage['memory_MB']:.4g} of {stage['capacity_MB']:g}",
                 f"{stage['throughput']:,.6g}" if stage["throughput"] else "-",
             ]
@@ -121,5 +121,5 @@ def table(record: Mapping[str, Any]) -> list[str]:
     return [*align(rows, "<<>>>>>"), headline(record)]
 
 
-def _time(seconds: float) -> str:
-    return f"{seconds:.5g} s" if seconds >= 1 else f"{seconds * 1000:.5g} ms"
+def format_time(seconds: float, digits: int = 5) -> str:
+    return f"{seconds:.{digits}g} s" if seconds >= 1 else f"{seconds * 1000:.{digits}g} ms"

@@ -1,5 +1,6 @@
 """Stage `profile`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from edgebuild.boards.evaluation import describe_mishaps, trial_rows
@@ -10,9 +11,11 @@ from edgebuild.compiler.reference.samples import Samples
 from edgebuild.errors import InputError
 from edgebuild.files import write_json
 from edgebuild.platforms import stopwatch
+from edgebuild.platforms.driver import Elsewhere
 from edgebuild.profiles import cuts, measured
+from edgebuild.project.keys.sharing import ClusterSettings
 from edgebuild.stages.codegen import program_for
-from edgebuild.stages.model import read_model
+from edgebuild.stages.model import open_model, read_model
 from edgebuild.step import Job
 from edgebuild.targets.boards import board_of
 from edgebuild.targets.platforms import Machine
@@ -45,6 +48,8 @@ def run(job: Job) -> None:
         **facts,
         "profile_data": measured.entries(graph, layers, program, seconds),
     }
+    for entry, tensors in zip(record["profile_data"], _passed_on(job, graph, layers), strict=True):
+        entry["tensors"] = tensors
     write_json(job.out / "profile.json", record)
     (job.out / "profiler_results.yml").write_text(measured.profiler_results(record), encoding="utf-8")
     (job.out / "profile.txt").write_text("\n".join(measured.table(record)) + "\n", encoding="utf-8")
@@ -57,13 +62,36 @@ def run(job: Job) -> None:
         )
 
 
+def _passed_on(job: Job, graph: Graph, layers: list[cuts.Layer]) -> list[list[dict[str, Any]]]:
+    """Describes the tensors after each layer, as the model's file names them."""
+    file = open_model(job)
+    crossings = file.crossings([layer.nodes for layer in layers])
+    results = [{"name": y.alias or y.name, "dtype": y.dtype, "shape": list(y.shape)} for y in graph.outputs]
+    return [*([file.describe(key) for key in keys] for keys in crossings), results]
+
+
+def _remote_runner(given: Mapping[str, Any]) -> Elsewhere | None:
+    if "hosts" not in given:
+        return None
+    from edgebuild.pipelines.remote_programs import RemoteRunner  # it takes the extra `cluster`
+
+    return RemoteRunner(given["hosts"], ClusterSettings(**given["cluster"]), given["timeout"])
+
+
 def _on_host(job: Job, graph: Graph, samples: Samples, rows: list[int]) -> Measurement:
     given, machine = job.settings, Machine.of(job.settings["machine"])
+    remote, threads = _remote_runner(given), given.get("threads", 1)
     found = stopwatch.measure(
-        graph, given["name"], machine, job.work, samples, rows, given["tolerance"], given.get("threads", 1)
+        graph, given["name"], machine, job.work, samples, rows, given["tolerance"], threads, remote
     )
+    if found.is_emulated:
+        raise InputError(
+            f"this machine lacks instructions of {given['target']}, so it cannot time them; set up a "
+            "`cluster` with a worker on such a machine, named as under `hosts`"
+        )
     job.discovered += headers_read(job.work)
     facts = {"timing": "measured", "clock_hz": None, "trials": found.rounds, "whole_time": found.whole}
+    facts |= {"threads": threads, "host": remote.name if remote else None}
     return found.program, found.calls, {**facts, "verification": found.verification}
 
 

@@ -1,7 +1,11 @@
 """Stage `schedule`."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from edgebuild.errors import InputError
 from edgebuild.files import read_json, write_json
@@ -22,8 +26,15 @@ def run(job: Job) -> None:
     request = _request(job, catalogue, name, own)
     notes: list[str] = []
     problem = catalogue.problem(request, notes)
+    crossings = _crossings(job, request, problem.layers)
+    if crossings and request.transfer == "int8":
+        problem = replace(problem, sent_bytes=[problem.cut_bytes[0], *map(_bytes_in_8_bits, crossings)])
     profiles = [Profile(**profile) for profile in own["profiles"]]
     record = result.schedule(problem, request, emulated_types(profiles), estimated_types(profiles))
+    for stage in record["stages"]:
+        stage["tensors"] = (
+            [tensor["name"] for tensor in crossings[stage["layers"][1] - 1]] if crossings else None
+        )
     write_json(job.out / "schedule.json", record)
     (job.out / "schedule.yml").write_text(result.pipeedge_schedule(record), encoding="utf-8")
     (job.out / "schedule.txt").write_text("\n".join(result.table(record)) + "\n", encoding="utf-8")
@@ -31,6 +42,24 @@ def run(job: Job) -> None:
     if caveat := result.caveat(record):
         job.warnings.append(caveat)
     job.figures.update(stages=len(record["stages"]), headline=result.headline(record))
+
+
+def _crossings(job: Job, request: Request, layers: int) -> list[list[dict[str, Any]]]:
+    """Returns the tensors after each layer, if the profile in use was measured from the case's model."""
+    if "measured" not in job.inputs:
+        return []
+    measured = read_json(job.inputs["measured"])
+    wanted = (request.model_name, request.dtype, request.batch_size, layers)
+    is_in_use = tuple(measured[key] for key in ("model_name", "dtype", "batch_size", "layers")) == wanted
+    return [entry["tensors"] for entry in measured["profile_data"]] if is_in_use else []
+
+
+def _bytes_in_8_bits(tensors: list[dict[str, Any]]) -> int:
+    return sum(
+        math.prod(tensor["shape"])
+        * (1 if tensor["dtype"] == "float32" else np.dtype(tensor["dtype"]).itemsize)
+        for tensor in tensors
+    )
 
 
 def _only_model(own: Mapping[str, Any]) -> str:

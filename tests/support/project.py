@@ -84,6 +84,7 @@ class Result:
 class Project:
     def __init__(self, folder):
         self.folder = folder
+        self.prefix = []  # of its commands, such as one that enters a namespace
         self.env = {**os.environ, "EDGEBUILD_TEST_PROJECT": str(folder), "PYTHONUNBUFFERED": ""}
         # This checkout's code, whichever is installed.
         self.env["PYTHONPATH"] = ":".join(filter(None, (os.environ.get("PYTHONPATH"), str(REPOSITORY))))
@@ -157,7 +158,7 @@ class Project:
 
     def start(self, *arguments, **options):
         return subprocess.Popen(
-            [sys.executable, "-m", "doit", *arguments],
+            [*self.prefix, sys.executable, "-m", "doit", *arguments],
             cwd=self.folder,
             env=self.env,
             stdin=subprocess.DEVNULL,

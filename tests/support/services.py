@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 import select
 import shutil
 import socket
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import Project, wait_until
+from tests.support.project import REPOSITORY, Project, wait_until
 
 HOST = "127.0.0.1"
 PROGRAMS = Path(sys.executable).parent
@@ -100,10 +101,11 @@ def s3_variables(port, user="writer"):
 class Dask:
     """Each process has a folder of its own, which is a Project only for the sake of its helpers."""
 
-    def __init__(self, folder, protocol="tcp", env=None):
+    def __init__(self, folder, protocol="tcp", env=None, network=None):
+        self._network = network
         self._folder, self._env, self.machines = folder, env or {}, {}
         (self.port,) = free_ports(1)
-        self.address = f"{protocol}://{HOST}:{self.port}"
+        self.address = f"{protocol}://{self._host_of('scheduler')}:{self.port}"
         self._start("scheduler", "scheduler", "--port", self.port, "--protocol", protocol)
 
     def machine(self, name):
@@ -112,12 +114,16 @@ class Dask:
             self.machines[name].env.update(self._env)
         return self.machines[name]
 
+    def _host_of(self, name):
+        return self._network.addresses[name] if self._network else HOST
+
     def _start(self, name, *words):
         machine = self.machine(name)
-        local = ("--host", HOST, "--no-dashboard", "--dashboard-address", f"{HOST}:0")
+        prefix = self._network.entering(name) if self._network else []
+        local = ("--host", self._host_of(name), "--no-dashboard", "--dashboard-address", f"{HOST}:0")
         with open(machine / "log", "wb") as log:
             machine.process = subprocess.Popen(
-                [PROGRAMS / "dask", *map(str, words), *local],
+                [*prefix, PROGRAMS / "dask", *map(str, words), *local],
                 cwd=machine.folder,
                 env=machine.env,
                 stdout=log,
@@ -138,6 +144,14 @@ class Dask:
             machine.stop_all()
             if hasattr(machine, "process"):
                 machine.process.wait()
+
+
+def tls_variables(folder):
+    """Runs the docs' commands for a certificate, and returns the variables that they set."""
+    blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/cluster.md").read_text(), re.DOTALL)
+    commands = "".join(block for block in blocks if "openssl" in block or "TLS" in block)
+    printed = subprocess.check_output(["sh", "-ec", f"{commands}env"], cwd=folder, text=True)
+    return dict(line.split("=", 1) for line in printed.splitlines() if line.startswith("DASK_"))
 
 
 class Meter:

@@ -191,6 +191,7 @@ class Graph:
     warnings: list[str] = field(default_factory=list)
     states: list[State] = field(default_factory=list)
     folded: list[Tensor] = field(default_factory=list)  # what a TFLite file computes from constants alone
+    varying: frozenset[str] = frozenset()  # an ONNX file's tensors whose sizes depend on the data
     is_unlike_micro: bool = False  # has a layer that TFLite Micro computes wrongly, and we do not
     content: bytes = field(default=b"", repr=False)  # a TFLite file, with its signature and shapes settled
 

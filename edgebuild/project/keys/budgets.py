@@ -32,7 +32,13 @@ def _limit_keys(own_metrics: Sequence[str] = ()) -> dict[str, Key]:
 
 SIZE = _limit(BYTES)
 LIMIT_KEYS = _limit_keys()
+THROUGHPUT = "throughput"  # a limit of the case's pipeline, and of no target
 _LIMITS = Record(LIMIT_KEYS)
+_PIPELINE_LIMITS = {
+    THROUGHPUT: Key(
+        Quantity("a number of samples per second, such as 25", units.COUNT), "The least samples per second"
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class Require(Type):
         if not isinstance(node.value, dict):
             raise self.refuse(node, key)
         shared = {name: limit for name, limit in node.value.items() if not isinstance(limit.value, dict)}
-        found = self.limits.read(Node(node.file, node.line, shared), key)
+        found = Record({**self.limits.keys, **_PIPELINE_LIMITS}).read(Node(node.file, node.line, shared), key)
         for name, limits in node.value.items():
             if name in shared:
                 continue
@@ -64,7 +70,8 @@ class Require(Type):
 
     def json_schema(self) -> Schema:
         limits = {**self.limits.json_schema(), "additionalProperties": {"type": ["string", "number"]}}
-        return {**limits, "additionalProperties": {"anyOf": [limits, {"type": "number"}]}}
+        shared = Record({**self.limits.keys, **_PIPELINE_LIMITS}).json_schema()
+        return {**shared, "additionalProperties": {"anyOf": [limits, {"type": "number"}]}}
 
     def with_names(self, names: Names) -> Type:
         return Require(self.board.with_names(names), names["platform"], Record(_limit_keys(names["metric"])))
@@ -75,16 +82,22 @@ def is_target(value: Any) -> bool:
     return isinstance(value, dict)
 
 
+def _for_targets(require: Mapping[str, Any]) -> list[str]:
+    return [key for key in require if key != THROUGHPUT]
+
+
 def limits_for(require: Mapping[str, Any], board: str, takes_shared: bool = True) -> dict[str, float]:
     """Returns the limits that hold on one board or platform. Its own win over those for all."""
-    shared = {key: limit for key, limit in require.items() if not is_target(limit) and takes_shared}
+    shared = {
+        key: require[key] for key in _for_targets(require) if not is_target(require[key]) and takes_shared
+    }
     return {**shared, **require.get(board, {})}
 
 
 def unjudged(require: Mapping[str, Any], boards: Collection[str]) -> list[str]:
     """Lists the keys of `require` that no check on those boards would look at."""
     if not boards:
-        return list(require)
+        return _for_targets(require)
     return [name for name in require if is_target(require[name]) and name not in boards]
 
 
@@ -96,7 +109,7 @@ def check_boards(folder: str, require: Mapping[str, Any], boards: Collection[str
                 f"{folder}: `require` names {name!r}, which is not among its `boards` or Linux `platforms`; "
                 f"{suggest(name, boards)}"
             )
-    if require and not boards:
+    if _for_targets(require) and not boards:
         raise InputError(
             f"{folder}: `require` is judged on boards and binaries, and the case builds for none; "
             "give it a model, and `boards` or `platforms`"

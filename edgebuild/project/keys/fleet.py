@@ -1,5 +1,6 @@
 """The device types and hosts that models are split over, and a case's wishes for its schedule."""
 
+import difflib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 from edgebuild.errors import InputError, suggest
 from edgebuild.formats import pipeedge_files
 from edgebuild.formats.schema import (
+    Choice,
     Duration,
     File,
     Flag,
@@ -15,6 +17,7 @@ from edgebuild.formats.schema import (
     Key,
     ListOf,
     MapOf,
+    Names,
     OrNothing,
     Record,
     Schema,
@@ -43,7 +46,42 @@ SCHEDULE_KEYS = {
     "buffers_in": Key(_BUFFERS, "Microbatches queued before a stage", default=2),
     "buffers_out": Key(_BUFFERS, "Microbatches queued after a stage", default=2),
     "time_limit": Key(Duration(), "After this long, take the best split found", default=60.0),
+    "transfer": Key(
+        Choice("type", ("float", "int8")),
+        "How float tensors travel between stages: as `float`, or as `int8`, which changes the results",
+        default="float",
+    ),
 }
+PIPELINE_KEYS = {
+    "duration": Key(Duration(), "How long the pipeline is timed", default=3.0),
+    "timeout": Key(Duration(), "How long a host may stay silent, or spend on one microbatch", default=30.0),
+}
+
+
+@dataclass(frozen=True)
+class TargetName(Type):
+    """A Linux platform or a board. `host` is the former."""
+
+    board: Type = field(default_factory=BoardName)
+    platforms: tuple[str, ...] = ()
+    expected = "the name of a board or of a Linux platform"
+
+    def read(self, node: Node, key: str) -> str:
+        if not isinstance(node.value, str):
+            raise self.refuse(node, key)
+        name = node.value.strip().lower()
+        if name in self.platforms:
+            return name
+        if difflib.get_close_matches(name, self.platforms, cutoff=0.85):
+            raise node.error(f"unknown platform {node.describe()}; {suggest(name, self.platforms)}")
+        board: str = self.board.read(node, key)
+        return board
+
+    def json_schema(self) -> Schema:
+        return self.board.json_schema()
+
+    def with_names(self, names: Names) -> Type:
+        return TargetName(self.board.with_names(names), names["platform"])
 
 
 class ScheduleOptions(Type):
@@ -74,7 +112,10 @@ class Fleet:
 
 
 def type_keys(target: Type) -> dict[str, Key]:
-    return {**pipeedge_files.CAPACITY_KEYS, "profile_on": Key(target, "Where to measure its times")}
+    return {
+        **pipeedge_files.CAPACITY_KEYS,
+        "profile_on": Key(target, "The board or Linux platform that it is"),
+    }
 
 
 @dataclass(frozen=True)
@@ -93,7 +134,7 @@ class _Later(Type):
 
 FLEET_KEYS = {
     "device_types": Key(
-        _Later((File(), MapOf(Text(), Record(type_keys(BoardName()))))),
+        _Later((File(), MapOf(Text(), Record(type_keys(TargetName()))))),
         "Memory and bandwidth of each [kind of host](scheduling.md), or a `device_types.yml`",
     ),
     "hosts": Key(
@@ -104,7 +145,7 @@ FLEET_KEYS = {
 
 
 def read_fleet(types: Node | None, hosts: Node | None, target: Type) -> Fleet:
-    """Reads the values of FLEET_KEYS and the files that they name. `target` reads the name of a board."""
+    """Reads the values of FLEET_KEYS and the files that they name. `target` reads a `profile_on`."""
     fleet = Fleet()
     if types:
         _read_types(fleet, types, target)

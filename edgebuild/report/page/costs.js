@@ -84,19 +84,6 @@ function memoryChart({ memory, cells }) {
     memory.reserved_stack > 0 && note(`The stack is the deepest that an inference used; the firmware sets ${bytes(memory.reserved_stack)} aside for it.`));
 }
 
-function scheduleChart({ stages, bottleneck_s: bottleneck, optimal, emulated_types: emulated, estimated_types: estimated }) {
-  const items = stages.flatMap((stage) => [
-    { name: `${stage.host}: layers ${stage.layers.join(" to ")}`, value: stage.compute_s, text: time(stage.compute_s), thing: "time" },
-    ...(stage.transfer_bytes ? [{ name: `sends ${bytes(stage.transfer_bytes)}`, value: stage.transfer_s, text: time(stage.transfer_s), thing: "transfer" }] : []),
-  ]);
-  const remarks = [
-    optimal ? "optimal" : "not proven optimal",
-    emulated.length > 0 && `emulated times for ${emulated.join(", ")}`,
-    estimated.length > 0 && `estimated times for ${estimated.join(", ")}`,
-  ];
-  return card("Pipeline schedule", bars(items), note(`Bottleneck ${time(bottleneck)}: ${remarks.filter(Boolean).join(", ")}`));
-}
-
 function chipsChart(chips) {
   const fitting = chips.filter((chip) => chip.fits);
   const times = fitting.map((chip) => ({ name: chip.chip, value: chip.latency, text: el("span", null, chip.time, " ", note(chip.validation)), thing: "time" }));

@@ -32,6 +32,7 @@ function showCase(name) {
     el("div", { className: "cards" },
       own.quantize && quantizationCharts(own.quantize),
       own.schedule && scheduleChart(own.schedule),
+      own.pipeline && pipelineCharts(own.pipeline),
       own.chips && chipsChart(own.chips)),
     rows.filter((row) => row.layers).map(targetCharts)));
 }

@@ -8,6 +8,7 @@ import pytest
 
 from edgebuild.engine.cluster import blobs
 from edgebuild.scaffold import init_project
+from tests.metrics.test_builds import add_own_functions
 from tests.support.project import profile
 from tests.support.random_onnx import small_onnx
 from tests.support.services import HOST, Dask, Meter
@@ -49,14 +50,16 @@ def test_the_samples_equal_a_local_builds(project, cluster, tmp_path):
     installed_board("qemu-m4")
     init_project(project.folder)
     local = project.clone("local")
-    expected = local.doit().built
+    first = local.doit()
+    expected = first.built | first.cached
     project.env["EDGEBUILD_CACHE"] = str(tmp_path / "cache")
     result = project.doit(on(cluster))
-    assert (result.built, result.warnings) == (expected, []) and project.outputs() == local.outputs()
+    assert (result.built | result.cached, result.warnings) == (expected, [])
+    assert project.outputs() == local.outputs()
 
-    places = {name: project.worker_of(name) for name in expected}
-    assert {name for name in expected if not places[name]} == {
-        f"evaluate:digits/{x}@host" for x in ("float", "int8")
+    places = {name: project.worker_of(name) for name in result.built}
+    assert {name for name in places if not places[name]} == {
+        f"evaluate:digits/{x}@host" for x in ("float", "int8", "int8+small")
     }
     assert set(places.values()) == {None, "one", "two"}
     assert "arm-none-eabi-gcc" in (project / "build/logs/firmware/digits/int8/qemu-m4.log").read_text()
@@ -211,3 +214,15 @@ def test_files_of_any_size_arrive_whole(tmp_path, monkeypatch, seed):
     assert set(contents) - set(os.listdir(tmp_path / "to")) == {old[0]}
     receiver.trim(0, 60)
     assert set(contents) - set(os.listdir(tmp_path / "to")) == set(old)
+
+
+@pytest.mark.long
+def test_the_users_functions_travel_with_their_steps(project, cluster):
+    add_own_functions(project)
+    project.write("cases/defaults.yml", f"platforms: []\nboards: [{installed_board('qemu-m4').name}]")
+    local = project.clone("local")
+    local.doit()
+    project.doit(on(cluster))
+    assert project.worker_of("reference:own") and project.worker_of("evaluate:own@qemu-m4")
+    metrics = [one.json("build/evaluate/own/qemu-m4/evaluation.json")["metrics"] for one in (project, local)]
+    assert metrics[0] == metrics[1] and "miss" in metrics[0]

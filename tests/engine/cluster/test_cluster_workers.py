@@ -3,14 +3,13 @@
 import re
 import shutil
 import signal
-import subprocess
 
 import psutil
 import pytest
 
 from edgebuild.plan.stages import CODEGEN, LAYERS
 from tests.support.project import REPOSITORY, small_tflite, wait_until
-from tests.support.services import HOST, Dask, free_ports
+from tests.support.services import HOST, Dask, free_ports, tls_variables
 from tests.support.toolchain import installed_board
 
 STALL = "open(os.environ['EDGEBUILD_TEST_PROJECT'] + '/stalled', 'w').close()\ntime.sleep(600)"
@@ -200,10 +199,7 @@ def test_without_a_scheduler_or_dask(project):
 
 @pytest.mark.long
 def test_tls_as_the_docs_set_it_up(project, tmp_path):
-    blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/cluster.md").read_text(), re.DOTALL)
-    commands = "".join(block for block in blocks if "openssl" in block or "TLS" in block)
-    printed = subprocess.check_output(["sh", "-ec", f"{commands}env"], cwd=tmp_path, text=True)
-    env = dict(line.split("=", 1) for line in printed.splitlines() if line.startswith("DASK_"))
+    env = tls_variables(tmp_path)
     dask = Dask(tmp_path / "cluster", "tls", env)
     try:
         dask.add_worker("w")

@@ -97,7 +97,8 @@ def read_onnx(
     if had_halves:
         warnings.append(f"{path}: its 16-bit floats are stored, computed and verified as float32")
     inputs = [tensor for tensor in inputs if tensor.size]
-    graph = Graph("onnx", inputs, outputs, needed_nodes(nodes, outputs), files, warnings)
+    varying = frozenset(name for name, tensor in scope.values.items() if scope.sizes.varying_axes(tensor))
+    graph = Graph("onnx", inputs, outputs, needed_nodes(nodes, outputs), files, warnings, varying=varying)
     return state.with_states(path, model, graph)
 
 

@@ -1,0 +1,8 @@
+"""Runs the stages of a split model at once, each on its host."""
+
+import importlib.util
+
+from edgebuild.errors import ToolError
+
+if not (importlib.util.find_spec("distributed") and importlib.util.find_spec("cryptography")):
+    raise ToolError("running on hosts takes the extra `cluster`: pip install 'path/to/edgebuild[cluster]'")

@@ -1,0 +1,119 @@
+"""Finds where hosts listen: on the cluster's workers of those names, or on processes that it starts."""
+
+import asyncio
+import contextlib
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from distributed import Client
+from distributed.security import Security
+
+import edgebuild
+from edgebuild.errors import first_line
+from edgebuild.pipelines import agent
+from edgebuild.pipelines.channel import LONGEST_HOLD, HostError
+from edgebuild.project.keys.sharing import ClusterSettings
+from edgebuild.units import format_names
+
+_STARTING_SECONDS = 60
+_CREDENTIALS = ("tls_ca_file", "tls_worker_key", "tls_worker_cert")
+
+
+class Found(NamedTuple):
+    addresses: dict[str, str]  # by the host's name
+    security: Mapping[str, Any]  # Dask's arguments for a connection
+
+
+async def on_cluster(names: Sequence[str], cluster: ClusterSettings, needs_all: bool) -> Found:
+    """Waits for the workers of these names, or else for any one of them. Only this uses the scheduler."""
+    try:
+        client = await Client(cluster.address, timeout=cluster.wait, asynchronous=True, set_as_default=False)
+    except Exception as error:  # Dask, Tornado and ssl each have their own
+        cause = first_line(error.__cause__ or error).rpartition(">: ")[2]  # less the repr of a connection
+        raise HostError(
+            f"the cluster {cluster.address} cannot be reached ({cause}); start its scheduler, or use "
+            "cluster=off"
+        ) from None
+    try:
+        addresses = await _await_workers(client, names, cluster, needs_all)
+        await asyncio.gather(*(_install(client, *host, cluster.wait) for host in addresses.items()))
+        return Found(addresses, client.security.get_connection_args("client"))
+    finally:
+        await client.close()
+
+
+async def _await_workers(
+    client: Any, names: Sequence[str], cluster: ClusterSettings, needs_all: bool
+) -> dict[str, str]:
+    deadline = time.monotonic() + cluster.wait
+    while True:
+        workers = (await client.scheduler.identity(n_workers=-1))["workers"]
+        known = {str(facts["name"]): address for address, facts in workers.items()}
+        present = [name for name in names if name in known]
+        missing = [name for name in names if name not in known]
+        if present and not (needs_all and missing):
+            return {name: known[name] for name in (present if needs_all else present[:1])}
+        if time.monotonic() > deadline:
+            raise HostError(
+                f"the cluster {cluster.address} has no worker named {format_names(missing)} after "
+                f"{cluster.wait:g} s; start one on that host with `dask worker {cluster.address} "
+                f"--name {missing[0]}`"
+            )
+        await asyncio.sleep(LONGEST_HOLD)
+
+
+async def _install(client: Any, name: str, address: str, seconds: float) -> None:
+    try:
+        await asyncio.wait_for(client.run(agent.install, workers=[address]), seconds)
+    except (TimeoutError, OSError):
+        raise HostError(f"the host {name} does not answer; restart its worker") from None
+    except Exception as error:  # raised in the worker, so of any kind
+        raise HostError(
+            f"the host {name} does not run this edgebuild ({first_line(error)}); install it"
+        ) from None
+
+
+@contextlib.asynccontextmanager
+async def stand_ins(names: Sequence[str]) -> AsyncIterator[Found]:
+    """Starts a process for each host. A certificate made for this run keeps the machine's other users out."""
+    security = Security.temporary()
+    credentials = {key: getattr(security, key) for key in _CREDENTIALS}
+    async with contextlib.AsyncExitStack() as stack:
+        children = {name: await stack.enter_async_context(_stand_in(name, credentials)) for name in names}
+        addresses = {name: await _address_of(name, child) for name, child in children.items()}
+        yield Found(addresses, security.get_connection_args("client"))
+
+
+@contextlib.asynccontextmanager
+async def _stand_in(name: str, credentials: Mapping[str, str]) -> AsyncIterator[asyncio.subprocess.Process]:
+    """`name` is on the command line only for whoever lists the processes."""
+    search_path = [str(Path(edgebuild.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    with tempfile.TemporaryDirectory(prefix="edgebuild-", ignore_cleanup_errors=True) as folder:
+        child = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "edgebuild.pipelines.stand_in", name),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(search_path)},
+        )
+        try:
+            assert child.stdin
+            child.stdin.write(json.dumps({"folder": folder, "security": credentials}).encode() + b"\n")
+            yield child
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                child.kill()
+            await child.wait()
+
+
+async def _address_of(name: str, child: asyncio.subprocess.Process) -> str:
+    assert child.stdout
+    with contextlib.suppress(TimeoutError):
+        if line := await asyncio.wait_for(child.stdout.readline(), _STARTING_SECONDS):
+            return line.decode().strip()
+    raise HostError(f"the process for the host {name} did not start; its own message is above, or in the log")
