@@ -1,4 +1,4 @@
-"""A six-layer vision transformer on two local hosts, beside its schedule and one host; and a long run's memory."""
+"""A vision transformer on two local hosts, beside its schedule and one host; and a long run's memory."""
 
 import itertools
 import sys

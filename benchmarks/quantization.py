@@ -32,8 +32,8 @@ def main() -> int:
         print(f"skipped: {DATA} has no models; set EDGEBUILD_TEST_DATA")
         return 0
     with empty_project() as project:
-        verdicts = [*_mnist(project), *_resnet(project), *_from_tflite(project), *_minilm(project)]
-        verdicts += _memory(project)
+        verdicts = _memory(project)  # first, since a child starts with its parent's peak of memory
+        verdicts += [*_mnist(project), *_resnet(project), *_from_tflite(project), *_minilm(project)]
     print(*verdicts, sep="\n")
     return int(any("MISSED" in line for line in verdicts))
 

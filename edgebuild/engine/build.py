@@ -41,6 +41,7 @@ class PlannedTask(_EmptyTask):
         self.targets = [f"{step.folder}/{output}" for output in step.outputs] if step else []
         self.subtask_of = stage if case else None
         self.doc = step.stage.doc if step and not case else ""
+        self.setup_tasks: list[str] = []  # doit joins it to `task_dep`
         self.calc_dep: set[str] = set()
         self.build = build
         self.step = step

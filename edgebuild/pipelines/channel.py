@@ -10,6 +10,7 @@ from edgebuild.errors import EdgebuildError
 
 OPERATION = "edgebuild_errand"  # among the handlers of a Dask server
 LONGEST_HOLD = 0.25  # seconds
+_NO_LIMIT = 1e9  # for Dask's attempts to connect, since the whole request has one
 
 
 class HostError(EdgebuildError):
@@ -39,7 +40,7 @@ class Channel:
         seconds = within or self.timeout
         try:
             async with asyncio.timeout(seconds + LONGEST_HOLD):
-                answer = await self._exchange(message, seconds)
+                answer = await self._exchange(message)
         except TimeoutError:
             raise SilenceError(self.name, f"has not answered for {seconds:g} s") from None
         except OSError:
@@ -48,8 +49,8 @@ class Channel:
             raise HostError(f"on the host {self.name}: {answer['problem']}")
         return answer
 
-    async def _exchange(self, message: Mapping[str, Any], seconds: float) -> dict[str, Any]:
-        comm = self._idle.pop() if self._idle else await connect(self.address, seconds, **self._security)
+    async def _exchange(self, message: Mapping[str, Any]) -> dict[str, Any]:
+        comm = self._idle.pop() if self._idle else await connect(self.address, _NO_LIMIT, **self._security)
         try:
             await comm.write(message)
             answer: dict[str, Any] = await comm.read()

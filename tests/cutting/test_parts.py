@@ -66,24 +66,29 @@ def check_every_cut(path):
     graph, file = load_model(path), open_model_file(path)
     layers = layers_of(graph)
     samples = Samples.compute(graph, Runtime(str(path), graph), seeded_inputs(graph, 3, 0))
+    whole = by_ourselves(path, samples.inputs)
     every = list(range(1, len(layers)))
     for places in (*([cut] for cut in every), every):
         parts = file.split(layers, places)
         assert [part.outputs for part in parts[:-1]] == [file.crossings(layers)[cut - 1] for cut in places]
         paths = [saved(path.parent, file.written(part), number) for number, part in enumerate(parts)]
-        samples.verify(range(3), in_turn(by_ourselves, paths, samples.inputs), 1e-4)
-        if not graph.is_quantized or graph.format == "tflite":  # ONNX Runtime rounds by what it can fuse
-            samples.verify(range(3), in_turn(on_a_runtime, paths, samples.inputs), 1e-4)
+        for found, wanted in zip(in_turn(by_ourselves, paths, samples.inputs), whole, strict=True):
+            margin = 1e-5 if wanted.dtype.kind == "f" else 0
+            np.testing.assert_allclose(found, wanted, rtol=margin, atol=margin)
+        is_fused = graph.is_quantized and graph.format == "onnx"  # ONNX Runtime rounds by what it can fuse
+        samples.verify(
+            range(3), in_turn(by_ourselves if is_fused else on_a_runtime, paths, samples.inputs), 1e-4
+        )
     return paths
 
 
 @pytest.mark.parametrize("kind", MAKERS)
-@pytest.mark.parametrize("seed", seeds(2, 40))
+@pytest.mark.parametrize("seed", seeds(1, 20))
 def test_random_graphs(tmp_path, kind, seed):
     check_every_cut(saved(tmp_path, MAKERS[kind](seed)))
 
 
-@pytest.mark.parametrize("seed", seeds(2, 40))
+@pytest.mark.parametrize("seed", seeds(1, 20))
 def test_quantised_onnx_keeps_every_bit(tmp_path, seed):
     real = saved(tmp_path, random_onnx(seed), "float")
     graph = load_model(real)

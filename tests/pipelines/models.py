@@ -19,4 +19,5 @@ def with_a_skip(seed=0, last_seed=0):
 
 
 def one_layer_each(hosts="a, b, c", target="host"):
-    return f"device_types: {{small: {{mem_MB: 0.1, bw_Mbps: 1000, profile_on: {target}}}}}\nhosts: {{small: [{hosts}]}}\n"
+    small = f"{{mem_MB: 0.1, bw_Mbps: 1000, profile_on: {target}}}"
+    return f"device_types: {{small: {small}}}\nhosts: {{small: [{hosts}]}}\n"

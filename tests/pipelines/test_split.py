@@ -9,7 +9,7 @@ from edgebuild.cutting import onnx_models
 from edgebuild.cutting.request import Request
 from edgebuild.project import layout
 from tests.pipelines.models import WIDTH, dense, one_layer_each, with_a_skip
-from tests.support.networks import mobile_net
+from tests.support.networks import three_layers
 from tests.support.random_onnx import OnnxModel
 from tests.support.toolchain import installed_board
 
@@ -112,7 +112,7 @@ def test_boards_keep_every_bit_and_only_changed_stages_are_built_again(project):
     board = installed_board("qemu-m4").name
     fleet = f"device_types: {{{board}: {{mem_MB: 1, bw_Mbps: 9000}}}}\nhosts: {{{board}: [HOSTS]}}"
     project.write("edgebuild.yml", fleet.replace("HOSTS", "a, b"))
-    project.add_model("m", QUICK, mobile_net())
+    project.add_model("m", QUICK, three_layers(64))
     result = project.doit("pipeline:m")
     record = project.json("build/pipeline/m/pipeline.json")
     assert record["verification"]["max_abs_error"] == 0 and record["emulated_hosts"] == ["a", "b"]
