@@ -105,9 +105,9 @@ def mobilenet_v2() -> onnx.ModelProto:
     return net.classify(net.relu6(net.conv(x, 1280, 1)))
 
 
-def vision_transformer(blocks: int = 12) -> onnx.ModelProto:
-    """Returns ViT-Tiny: blocks with 3 heads, on 196 patches and a class token."""
-    net, width, heads, tokens = _Network(), 192, 3, 197
+def vision_transformer(blocks: int = 12, heads: int = 3) -> onnx.ModelProto:
+    """Returns ViT-Tiny, on 196 patches and a class token. With 6 heads it is ViT-Small."""
+    net, width, tokens = _Network(), 64 * heads, 197
 
     def linear(x: str, inputs: int, outputs: int) -> str:
         weights = net.constant(net.random.normal(0, inputs**-0.5, (inputs, outputs)))

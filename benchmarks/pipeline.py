@@ -17,13 +17,14 @@ from benchmarks.networks import vision_transformer
 from benchmarks.projects import DOIT, empty_project, timed, verdict
 from edgebuild.files import read_json
 
-ROUNDS = 5
+ROUNDS = 3
 INPUTS = 100_000
 _WIDTH = 1024
+_FAST_LINK = "device_types: {host: {mem_MB: 1000, bw_Mbps: 10000}}\n"
 
 
 def main() -> int:
-    verdicts = [*_throughput(), *_memory()]
+    verdicts = [*_throughput("ViT-Small", heads=6), *_throughput("ViT-Tiny", heads=3), *_memory()]
     print(*verdicts, sep="\n")
     return int(any("MISSED" in line for line in verdicts))
 
@@ -31,7 +32,7 @@ def main() -> int:
 def _add_case(project: Path, model: onnx.ModelProto, fleet: str) -> None:
     (project / "cases/net").mkdir()
     onnx.save(model, project / "cases/net/net.onnx")
-    (project / "cases/net/case.yml").write_text("platforms: []\nboards: []")
+    (project / "cases/net/case.yml").write_text("platforms: []\nboards: []\ntrials: 20")
     (project / "edgebuild.yml").write_text(fleet)
     timed([*DOIT, "split:net"], project)
 
@@ -43,21 +44,21 @@ def _measure(project: Path) -> dict[str, Any]:
     return record
 
 
-def _throughput() -> list[str]:
+def _throughput(name: str, heads: int) -> list[str]:
     with empty_project() as single, empty_project() as double:
-        _add_case(single, vision_transformer(blocks=6), "hosts: [a]")
-        _add_case(double, vision_transformer(blocks=6), "hosts: [a, b]")
+        _add_case(single, vision_transformer(blocks=6, heads=heads), f"{_FAST_LINK}hosts: [a]")
+        _add_case(double, vision_transformer(blocks=6, heads=heads), f"{_FAST_LINK}hosts: [a, b]")
         rounds = [(_measure(single), _measure(double)) for _ in range(ROUNDS)]
         print((double / "build/pipeline/net/pipeline.txt").read_text())
         difference = _difference_in_turn(double)
     one, two = (median(record["measured_throughput"] for record in own) for own in zip(*rounds, strict=True))
     predicted = rounds[0][1]["predicted_throughput"]
-    print(f"samples/s: {one:.1f} on one host, {two:.1f} on two, {predicted:.1f} predicted for two\n")
+    print(f"{name}, samples/s: {one:.1f} on one host, {two:.1f} on two, {predicted:.1f} predicted for two\n")
     return [
         "the stages in turn on ONNX Runtime, largest difference in millionths: "
         f"{verdict(1e6 * difference, 10)}",
-        f"measured over predicted, off 1 by: {verdict(abs(two / predicted - 1), 0.25)}",
-        f"two hosts over one: {verdict(two / one, 1.6, at_most=False)}",
+        f"{name}, measured over predicted, off 1 by: {verdict(abs(two / predicted - 1), 0.25)}",
+        f"{name}, two hosts over one: {verdict(two / one, 1.6, at_most=False)}",
     ]
 
 

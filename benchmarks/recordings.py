@@ -37,7 +37,7 @@ def main() -> int:
 
 
 def _build(clips: int) -> tuple[float, int]:
-    """Returns the seconds of a build, and the peak memory of its largest process."""
+    """Returns the seconds and the peak memory of the task that reads the clips, and builds the rest too."""
     random = np.random.default_rng(0)
     with empty_project() as project:
         case = project / "cases/words"
@@ -47,7 +47,8 @@ def _build(clips: int) -> tuple[float, int]:
             soundfile.write(folder / f"{clip}.wav", random.uniform(-0.5, 0.5, RATE), RATE)
         _write_classifier(case / "words.onnx", random)
         (case / "case.yml").write_text(SETTINGS)
-        measured = timed(DOIT, project)
+        measured = timed([*DOIT, "reference"], project)
+        timed(DOIT, project)
         record = read_json(project / "build/evaluate/words/host/evaluation.json")
     if record["verification"]["samples"] < clips:
         sys.exit("not every clip was run")

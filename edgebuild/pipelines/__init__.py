@@ -4,5 +4,5 @@ import importlib.util
 
 from edgebuild.errors import ToolError
 
-if not (importlib.util.find_spec("distributed") and importlib.util.find_spec("cryptography")):
+if not importlib.util.find_spec("distributed"):
     raise ToolError("running on hosts takes the extra `cluster`: pip install 'path/to/edgebuild[cluster]'")

@@ -7,6 +7,7 @@ from typing import Any
 from distributed.comm import Comm, connect
 
 from edgebuild.errors import EdgebuildError
+from edgebuild.pipelines import local_sockets
 
 OPERATION = "edgebuild_errand"  # among the handlers of a Dask server
 LONGEST_HOLD = 0.25  # seconds
@@ -50,7 +51,7 @@ class Channel:
         return answer
 
     async def _exchange(self, message: Mapping[str, Any]) -> dict[str, Any]:
-        comm = self._idle.pop() if self._idle else await connect(self.address, _NO_LIMIT, **self._security)
+        comm = self._idle.pop() if self._idle else await self._connect()
         try:
             await comm.write(message)
             answer: dict[str, Any] = await comm.read()
@@ -59,6 +60,11 @@ class Channel:
             raise
         self._idle.append(comm)
         return answer
+
+    async def _connect(self) -> Comm:
+        if self.address.startswith(local_sockets.SCHEME):
+            return await local_sockets.connect(self.address)
+        return await connect(self.address, _NO_LIMIT, **self._security)
 
     def close(self) -> None:
         while self._idle:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import sys
 import tempfile
@@ -12,17 +11,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from distributed import Client
-from distributed.security import Security
 
 import edgebuild
 from edgebuild.errors import first_line
-from edgebuild.pipelines import agent
+from edgebuild.pipelines import agent, stand_in
 from edgebuild.pipelines.channel import LONGEST_HOLD, HostError
 from edgebuild.project.keys.sharing import ClusterSettings
 from edgebuild.units import format_names
 
 _STARTING_SECONDS = 60
-_CREDENTIALS = ("tls_ca_file", "tls_worker_key", "tls_worker_cert")
+# Else glibc gives each tensor's pages back, and the next one has to fault them in again.
+_KEEPING_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 
 
 class Found(NamedTuple):
@@ -81,39 +80,38 @@ async def _install(client: Any, name: str, address: str, seconds: float) -> None
 
 @contextlib.asynccontextmanager
 async def stand_ins(names: Sequence[str]) -> AsyncIterator[Found]:
-    """Starts a process for each host. A certificate made for this run keeps the machine's other users out."""
-    security = Security.temporary()
-    credentials = {key: getattr(security, key) for key in _CREDENTIALS}
+    """Starts a process for each host."""
     async with contextlib.AsyncExitStack() as stack:
-        children = {name: await stack.enter_async_context(_stand_in(name, credentials)) for name in names}
-        addresses = {name: await _address_of(name, child) for name, child in children.items()}
-        yield Found(addresses, security.get_connection_args("client"))
+        folders = {
+            name: stack.enter_context(tempfile.TemporaryDirectory(prefix="edgebuild-")) for name in names
+        }
+        children = {name: await stack.enter_async_context(_started(name, folders[name])) for name in names}
+        for name, child in children.items():
+            await _await_listening(name, child)
+        yield Found({name: stand_in.address_in(folder) for name, folder in folders.items()}, security={})
 
 
 @contextlib.asynccontextmanager
-async def _stand_in(name: str, credentials: Mapping[str, str]) -> AsyncIterator[asyncio.subprocess.Process]:
+async def _started(name: str, folder: str) -> AsyncIterator[asyncio.subprocess.Process]:
     """`name` is on the command line only for whoever lists the processes."""
     search_path = [str(Path(edgebuild.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    with tempfile.TemporaryDirectory(prefix="edgebuild-", ignore_cleanup_errors=True) as folder:
-        child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "edgebuild.pipelines.stand_in", name),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(search_path)},
-        )
-        try:
-            assert child.stdin
-            child.stdin.write(json.dumps({"folder": folder, "security": credentials}).encode() + b"\n")
-            yield child
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                child.kill()
-            await child.wait()
+    child = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", stand_in.__name__, folder, name),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        env={**_KEEPING_FREED_MEMORY, **os.environ, "PYTHONPATH": os.pathsep.join(search_path)},
+    )
+    try:
+        yield child
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            child.kill()
+        await child.wait()
 
 
-async def _address_of(name: str, child: asyncio.subprocess.Process) -> str:
+async def _await_listening(name: str, child: asyncio.subprocess.Process) -> None:
     assert child.stdout
     with contextlib.suppress(TimeoutError):
-        if line := await asyncio.wait_for(child.stdout.readline(), _STARTING_SECONDS):
-            return line.decode().strip()
+        if await asyncio.wait_for(child.stdout.readline(), _STARTING_SECONDS):
+            return
     raise HostError(f"the process for the host {name} did not start; its own message is above, or in the log")

@@ -100,7 +100,7 @@ class Pipeline:
                     f"input {tensor['name']!r} must be {tensor['dtype']} {tensor['shape']}, "
                     f"found {array.dtype} {list(array.shape)}"
                 )
-        return [array.astype(tensor["dtype"]) for array, tensor in zip(arrays, self.inputs, strict=True)]
+        return [np.asarray(array, tensor["dtype"]) for array, tensor in zip(arrays, self.inputs, strict=True)]
 
     def stream(self, feeds: Iterable[Feed], in_8_bits: bool) -> Iterator[list[Array]]:
         """Yields each feed's outputs. It ends any earlier stream, and drops what is left of that."""

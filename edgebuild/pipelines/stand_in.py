@@ -1,33 +1,44 @@
-"""A process that stands in for a host. It reads one line of settings, and ends when its input does."""
+"""A process that stands in for a host: `stand_in FOLDER NAME`. It ends when its standard input does."""
 
 import asyncio
-import json
-import logging
+import contextlib
 import os
 import shutil
 import sys
 
-from distributed.core import Server
-from distributed.security import Security
+from distributed.comm import Comm
 
+from edgebuild.pipelines import local_sockets
 from edgebuild.pipelines.agent import Agent
-from edgebuild.pipelines.channel import OPERATION
 
 
-async def serve() -> None:
-    given = json.loads(sys.stdin.readline())
-    security = Security(**given["security"])
-    agent = Agent(given["folder"], security.get_connection_args("worker"))
-    server = Server({OPERATION: agent.answer}, local_directory=given["folder"], needs_workdir=False)
-    await server.listen("tls://127.0.0.1:0", **security.get_listen_args("worker"))
-    print(server.address, flush=True)
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # nobody reads it any further
+def address_in(folder: str) -> str:
+    return f"{local_sockets.SCHEME}{folder}/socket"
+
+
+async def _answer_all(comm: Comm, agent: Agent) -> None:
+    with contextlib.suppress(OSError):  # the asker has left
+        while True:
+            request = await comm.read()
+            await comm.write(await agent.answer(request["errand"], request["key"], request["arguments"]))
+
+
+async def _end_with_input(agent: Agent, folder: str) -> None:
     await asyncio.to_thread(sys.stdin.read)
     await agent.close()
-    shutil.rmtree(given["folder"], ignore_errors=True)
+    shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)  # a stage may be stuck in native code
 
 
+async def _serve(folder: str) -> None:
+    agent, callers = Agent(folder, security={}), local_sockets.listen(address_in(folder))
+    print("listening", flush=True)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # nobody reads it any further
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(_end_with_input(agent, folder))
+        async for comm in callers:
+            tasks.create_task(_answer_all(comm, agent))
+
+
 if __name__ == "__main__":
-    logging.disable(logging.CRITICAL)
-    asyncio.run(serve())
+    asyncio.run(_serve(sys.argv[1]))

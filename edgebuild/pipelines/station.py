@@ -27,7 +27,7 @@ async def send(channel: Channel, item: Item) -> tuple[float, float]:
     """Hands an item to a stage, and waits until that has room for another. Returns when it travelled."""
     start = time.monotonic()
     answer = await channel.ask("put", item=item)
-    end = time.monotonic()
+    end = time.monotonic() - answer["held_s"]
     while not answer["has_room"]:
         answer = await channel.ask("await_room")
     return start, end
@@ -67,13 +67,15 @@ class Station:
         self._received += 1
         self._free_places -= 1
         self._inbox.put(item)
-        return {"has_room": self._free_places > 0}
+        arrival = time.monotonic()
+        return {**await self.await_room(), "held_s": time.monotonic() - arrival}
 
     async def await_room(self) -> dict[str, Any]:
         if not self._free_places:
             self._has_room.clear()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._has_room.wait(), LONGEST_HOLD)
+                async with asyncio.timeout(LONGEST_HOLD):
+                    await self._has_room.wait()
         return {"has_room": self._free_places > 0}
 
     async def take(self) -> dict[str, Any]:

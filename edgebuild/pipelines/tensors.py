@@ -4,22 +4,32 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from distributed.protocol import Serialize
 
 from edgebuild.compiler.ir.types import Array
 
 _STEPS = 255
+_LEAST_UNCOPIED = 2**16  # bytes
 
 Packed = dict[str, Any]
 
 
 def pack(arrays: Sequence[Array], in_8_bits: bool = False) -> list[Packed]:
+    """The arrays must stay as they are until they have been sent."""
     return [
         _narrowed(array) if in_8_bits and array.dtype == np.float32 else _whole(array) for array in arrays
     ]
 
 
+def _content(array: Array) -> Any:
+    """Returns the bytes. Dask sends a large buffer without copying it, but takes longer over a small one."""
+    if array.nbytes < _LEAST_UNCOPIED:
+        return array.tobytes()
+    return Serialize(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
 def _whole(array: Array) -> Packed:
-    return {"data": array.tobytes()}
+    return {"data": _content(array)}
 
 
 def _narrowed(array: Array) -> Packed:
@@ -30,7 +40,7 @@ def _narrowed(array: Array) -> Packed:
         return _whole(array)
     zero = round(-low / scale)
     steps = np.clip(np.rint(array / np.float32(scale)) + zero, 0, _STEPS).astype(np.uint8)
-    return {"data": steps.tobytes(), "scale": scale, "zero": zero, "low": low, "high": high}
+    return {"data": _content(steps), "scale": scale, "zero": zero, "low": low, "high": high}
 
 
 def unpack(packed: Sequence[Packed], tensors: Sequence[Mapping[str, Any]]) -> list[Array]:
