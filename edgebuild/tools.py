@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from edgebuild import zig
 from edgebuild.errors import ToolError
 
 # These change what a C compiler reads without changing its version.
@@ -26,29 +27,34 @@ class Program:
     mac: str = ""
     variable: str | None = None  # names a replacement, possibly with arguments
     is_compiler: bool = False
+    zig_target: str | None = None  # for which Zig's compiler stands in, if this one is not installed
 
     @classmethod
     def for_riot(cls, name: str, board: str) -> "Program":
         """Describes a compiler that RIOT chose."""
         known = PROGRAMS["riscv64-unknown-elf-gcc" if name.startswith("riscv") else "cc"]
         if name.startswith("riscv") or name == "gcc":
-            return replace(known, name=name, variable=None)
+            return replace(known, name=name, variable=None, zig_target=None)
+        if name in PROGRAMS:
+            return replace(PROGRAMS[name], zig_target=None)
         return cls(name, f"RIOT's compiler for {board}")
 
     @property
     def install_command(self) -> str:
         if not self.apt:
             return "see its maker's instructions"
-        return self.mac if sys.platform == "darwin" else f"sudo apt-get install {self.apt}"
+        system = self.mac if sys.platform == "darwin" else f"sudo apt-get install {self.apt}"
+        return f"{system}, or {zig.HOW_TO_GET}" if self.zig_target else system
 
     def find(self) -> list[str] | None:
         """Returns the words that start the program, or None if it is not installed."""
         try:
-            words = shlex.split(os.environ.get(self.variable or "", "")) or [self.name]
+            named = shlex.split(os.environ.get(self.variable or "", ""))
         except ValueError:
             return None
-        path = shutil.which(words[0])
-        return [os.path.abspath(path), *map(_anchored, words[1:])] if path else None
+        if path := shutil.which(named[0] if named else self.name):
+            return [os.path.abspath(path), *map(_anchored, named[1:])]
+        return zig.compiler(self.zig_target) if self.zig_target and not named else None
 
     def command(self) -> list[str]:
         found = self.find()
@@ -62,10 +68,12 @@ class Program:
 
     def version(self) -> str | None:
         found = self.find()
-        return (_ask(found, "--version") or "unknown version") if found else None
+        if found and zig.is_zig(found):
+            return f"zig cc {package_version(zig.PACKAGE)}, in place of {self.name}"
+        return (first_line_of(found, "--version") or "unknown version") if found else None
 
 
-def _ask(command: Sequence[str], option: str) -> str:
+def first_line_of(command: Sequence[str], option: str) -> str:
     """Returns the first line that a program prints for an option, if it does so promptly."""
     try:
         answer = subprocess.run(
@@ -82,7 +90,9 @@ def _ask(command: Sequence[str], option: str) -> str:
 
 def helpers_of(compiler: Sequence[str]) -> list[str]:
     """Asks a C compiler which programs it starts. A bare name is one that it looks for on PATH."""
-    return [_ask(compiler, f"-print-prog-name={name}") for name in _HELPERS]
+    if zig.is_zig(compiler):
+        return []
+    return [first_line_of(compiler, f"-print-prog-name={name}") for name in _HELPERS]
 
 
 def split_file(word: str) -> tuple[str, str]:
@@ -108,14 +118,17 @@ MODULE = "module "  # and before a Python module that an outside compiler runs
 PROGRAMS = {
     program.name: program
     for program in (
-        Program("cc", "the host's C compiler", "gcc libc6-dev", "xcode-select --install", "CC", True),
-        Program("make", "starts firmware for riotctrl", "make", "xcode-select --install", "MAKE"),
+        Program(
+            "cc", "the host's C compiler", "gcc libc6-dev", "xcode-select --install", "CC", True, zig.NATIVE
+        ),
+        Program("make", "builds and flashes with RIOT", "make", "xcode-select --install", "MAKE"),
         Program(
             "arm-none-eabi-gcc",
             "the compiler for Cortex-M boards",
             "gcc-arm-none-eabi libnewlib-arm-none-eabi",
             "brew install --cask gcc-arm-embedded",
             is_compiler=True,
+            zig_target="thumb-freestanding-eabi",
         ),
         Program(
             "qemu-system-arm", "the emulator for Cortex-M boards", "qemu-system-arm", "brew install qemu"
@@ -137,6 +150,7 @@ PROGRAMS = {
                 f"gcc-{triple.replace('_', '-')} libc6-dev-{debian}-cross",
                 _LINUX_ONLY,
                 is_compiler=True,
+                zig_target=triple,
             )
             for triple, debian in (
                 ("x86_64-linux-gnu", "amd64"),

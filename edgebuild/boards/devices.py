@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -11,8 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from edgebuild import locks
+from edgebuild.boards import flash_files
 from edgebuild.boards.protocol import Device
-from edgebuild.boards.terminal import Controller, open_terminal
+from edgebuild.boards.terminal import Controller, Port, open_terminal
 from edgebuild.errors import DeviceError
 from edgebuild.files import read_json
 from edgebuild.targets import riot
@@ -21,6 +23,8 @@ from edgebuild.targets.chips import Chip
 from edgebuild.tools import PROGRAMS
 
 RIOT_INPUT_BUFFER = 64
+
+_DELAYS = ("TERM_DELAY", "TESTRUNNER_CONNECT_DELAY")  # set by boards whose serial port is their own USB
 
 
 @contextlib.contextmanager
@@ -63,14 +67,22 @@ def _attached(board: Board, target: Riot, connection: Connection, folder: Path) 
         shutil.copyfile(folder / "Makefile", f"{application}/Makefile")
         os.makedirs(f"{application}/modules/edgebuild_model")
         Path(application, "modules/edgebuild_model/Makefile").touch()
-        facts = riot.ask(target, application, ["ELFFILE", "PORT", "DEBUG_ADAPTER_ID"], words)
+        facts = riot.ask(
+            target, application, ["ELFFILE", "PORT", "DEBUG_ADAPTER_ID", *_DELAYS, *flash_files.FACTS], words
+        )
         os.makedirs(os.path.dirname(facts["ELFFILE"]), exist_ok=True)
         shutil.copy(folder / "firmware.elf", facts["ELFFILE"])
+        flash_files.put_back(facts, folder)
         # RIOT's terminal is a Python script, which finds pyserial beside edgebuild.
         path = os.pathsep.join((os.path.dirname(sys.executable), *os.get_exec_path()))
         env = {**target.make, "PATH": path}
         controller = Controller(board, application, [*words, f"--old-file={facts['ELFFILE']}"], env)
         controller.FLASH_TARGETS = ("flashfile", "flash-only")
+        delay = max(
+            float(facts[name]) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", facts[name]) else 0 for name in _DELAYS
+        )
+        is_expected = bool(port or delay) or os.path.exists(facts["PORT"])  # a terminal may need no port
+        controller.port = Port(facts["PORT"] if is_expected else "", delay)
         # Without a serial number, the programmer takes any adapter of its kind.
         adapter = f"the adapter {facts['DEBUG_ADAPTER_ID'] or 'of ' + target.board}"
         held = [adapter]

@@ -2,14 +2,13 @@
 
 import re
 import shutil
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgebuild import process
+from edgebuild.boards import flash_files, linking, riot_build
 from edgebuild.boards import memory as analysis
-from edgebuild.boards import riot_build
 from edgebuild.boards.elf import section_sizes
 from edgebuild.boards.harness_files import ModelCode, render
 from edgebuild.errors import EdgebuildError, ToolError
@@ -19,8 +18,6 @@ from edgebuild.targets.boards import Board
 from edgebuild.tools import PROGRAMS, Program
 from edgebuild.units import format_bytes
 
-# Plain -O2, so that the figures hold in a user's own build.
-_FLAGS = ("-O2", "-Wall", "-Wextra", "-ffunction-sections", "-fdata-sections")
 _OTHER_DATA_BYTES = 2048  # at most, of the harness and the C library
 
 
@@ -38,7 +35,7 @@ def build_firmware(
     """Writes firmware.elf, firmware.map, memory.json, memory.txt and the Makefile that riotctrl drives."""
     board, _ = riot.describe(board)
     board = board.with_ram_for(code.sizes.arena + _OTHER_DATA_BYTES)
-    compiler = PROGRAMS.get(board.compiler) or Program.for_riot(board.compiler, board.name)
+    compiler = Program.for_riot(board.compiler, board.name) if board.riot else PROGRAMS[board.compiler]
     compiler.command()  # if it is missing, says how to install it
     if excesses := room.excesses(board, code.needs):  # before minutes are spent on compiling
         raise room.TooLargeError(board, excesses, code.needs.peak)
@@ -46,12 +43,15 @@ def build_firmware(
         if board.riot:
             built = riot_build.link(board, code, work, scratch or work / "scratch")
         else:
-            built = _link_alone(board, code, work)
+            linking.link(board, code, work)
+            built = riot_build.Linked(toolchain_files.headers_read(work))
     except process.CommandError as error:
         raise _explain(error, board, code, compiler, work / "firmware.map") from None
 
     for file in ("firmware.elf", "firmware.map"):
         shutil.move(work / file, out)
+    if board.connection:
+        shutil.move(work / flash_files.ARCHIVE, out)
     makefile = riot_build.makefile(board) if board.connection else render("Makefile", board=board)
     (out / "Makefile").write_text(makefile, encoding="ascii")
     text, data, bss = section_sizes(out / "firmware.elf")
@@ -84,42 +84,16 @@ def _explain(
     error: process.CommandError, board: Board, code: ModelCode, compiler: Program, map_file: Path
 ) -> EdgebuildError:
     """Returns a clearer error for a toolchain's failure of a known kind, and else the same one."""
-    if overflow := re.search(r"region `(\w+)' overflowed by (\d+) byte", error.output):
-        region = "ram" if "ram" in overflow[1].lower() else "flash"
+    if overflows := re.findall(r"region [`'](\w+)':? overflowed by (\d+) byte", error.output):
+        first = overflows[0][0]  # LLVM's linker repeats it for each section
+        region = "ram" if "ram" in first.lower() else "flash"
+        amount = max(int(size) for name, size in overflows if name == first)
         symbols = analysis.largest(analysis.read_symbols(map_file), region, code.layers())
         names = [
             f"{analysis.describe_symbol(symbol)} ({format_bytes(symbol['bytes'])})" for symbol in symbols[:3]
         ]
-        excess = room.Excess(int(overflow[2]), ", ".join(names))
+        excess = room.Excess(amount, ", ".join(names))
         return room.TooLargeError(board, {region: excess}, code.needs.peak)
     if re.search(r"(math\.h|string\.h|stdint\.h|\.specs).*No such file|cannot find -l[cm]\b", error.output):
         return ToolError(f"{compiler.name} has no C library; install it: {compiler.install_command}")
     return error
-
-
-def _link_alone(board: Board, code: ModelCode, work: Path) -> riot_build.Linked:
-    # Relative names and fixed object files keep the outputs the same wherever the project lies.
-    code.lay_out(work, "model", board.port)
-    compiler = [*PROGRAMS[board.compiler].command(), *board.flags]
-    defines = [f"-D{define}" for define in board.defines]
-    if board.timing == "emulated":
-        defines.append(f"-DCLOCK_HZ={board.clock_hz}")
-    own = ["harness.c", "binding.c", *board.port]
-    objects = ["model.o", *(file.replace(".c", ".o") for file in own)]
-    compiling = [*compiler, *_FLAGS, toolchain_files.LIST_HEADERS, "-c"]
-    process.run([*compiling, f"model/{code.name}.c", "-o", objects[0]], work)
-    process.run([*compiling, *defines, *own], work)
-    process.run([*compiler, *_link_flags(board, work), *objects, "-lm", "-o", "firmware.elf"], work)
-    return riot_build.Linked(toolchain_files.headers_read(work))
-
-
-def _link_flags(board: Board, work: Path) -> list[str]:
-    if board.flash_bytes is None and sys.platform == "darwin":
-        return ["-Wl,-dead_strip", "-Wl,-map,firmware.map"]
-    flags = ["-Wl,--gc-sections", "-Wl,-Map=firmware.map"]
-    if board.flash_bytes is None:
-        return flags
-    (work / "bare.ld").write_text(
-        render("bare.ld", board=board, stack_bytes=board.stack_bytes), encoding="ascii"
-    )
-    return [*flags, "-nostartfiles", "-Tbare.ld"]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from edgebuild.boards.linking import LIBRARY_FOLDER
 from edgebuild.table import align
 from edgebuild.targets.room import REGIONS
 from edgebuild.units import format_bytes
@@ -14,6 +15,7 @@ PARTS = ("weights", "kernels", "arena", "stack", "harness", "libraries", "os")
 LARGEST = 8
 
 _SECTION = re.compile(r"(?m)^ (\.\S+|COMMON)\s+0x[0-9a-f]+ +0x([0-9a-f]+) (\S.*)$")
+_LLVM_SECTION = re.compile(r"(?m)^ *[0-9a-f]+ +[0-9a-f]+ +([0-9a-f]+) +\d+ +(\S.*):\((\.\S+|COMMON)\)$")
 _KINDS = re.compile(r"\.(?:(text|s?rodata)|(s?data)|s?bss|isr_stack|noinit)(?:\.(.+))?|COMMON")
 _MODEL = re.compile(r"model\.o|.*/edgebuild_model/\w+\.o")
 _HARNESS = re.compile(r"\w+\.o|.*/application_firmware/\w+\.o")
@@ -27,10 +29,12 @@ class Symbol(NamedTuple):
 
 
 def read_symbols(map_file: Path) -> list[Symbol]:
-    """Returns the symbols, the largest first; none for a linker whose map is not in GNU's form."""
+    """Returns the symbols, the largest first; none unless the map is GNU's or LLVM's."""
     text = map_file.read_text(encoding="utf-8", errors="replace") if map_file.exists() else ""
     sizes: Counter[tuple[str, str, str]] = Counter()
-    for section, size, file in _SECTION.findall(text.partition("Linker script and memory map")[2]):
+    sections = _SECTION.findall(text.partition("Linker script and memory map")[2])
+    sections += [(section, size, file) for size, file, section in _LLVM_SECTION.findall(text)]
+    for section, size, file in sections:
         if not (kind := _KINDS.fullmatch(section)):
             continue
         # Less what the compiler adds to the name of a specialised copy.
@@ -54,7 +58,7 @@ def _part(name: str, section: str, file: str) -> str:
         return "arena" if name == "harness_memory" else "harness"
     if name.endswith("_stack") and not section.startswith(".text"):
         return "stack"
-    return "libraries" if file.endswith(")") else "os"
+    return "libraries" if file.endswith(")") or file.startswith(f"{LIBRARY_FOLDER}/") else "os"
 
 
 def analyse(

@@ -43,6 +43,10 @@ class _RestartError(LineError):
     """The inputs that were sent before are gone."""
 
 
+class _EndedError(_RestartError):
+    """The terminal is gone, as it is when a USB port drops."""
+
+
 @dataclass(frozen=True)
 class Trial:
     usec: int
@@ -91,7 +95,9 @@ class Device:
                     tries = f"; that was attempt {attempt + 1}" if attempt else ""
                     raise DeviceError(f"{error}{tries}") from None
                 self._note(error)
-                if attempt or not self._is_ready:
+                if isinstance(error, _EndedError):
+                    self._terminal.open()
+                elif attempt or not self._is_ready:
                     self._terminal.reset()
                 attempt, self._is_ready = attempt + 1, False
 
@@ -127,6 +133,8 @@ class Device:
             try:
                 if match := re.fullmatch(pattern, self._read("starting", deadline)):
                     return match
+            except _EndedError:
+                raise
             except LineError:
                 continue
 
@@ -136,7 +144,7 @@ class Device:
             try:
                 line = self._terminal.read_line(deadline)
             except EOFError:
-                raise DeviceError(
+                raise _EndedError(
                     f"the firmware or its terminal ended while {doing}{self._last_words()}"
                 ) from None
             answer = _ANSWER.search(line)

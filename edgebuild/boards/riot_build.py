@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from edgebuild import locks
+from edgebuild.boards import flash_files
 from edgebuild.boards.harness_files import HARNESS, ModelCode, render
 from edgebuild.errors import ToolError
 from edgebuild.files import read_json, signature, write_json, written_since
@@ -21,7 +22,7 @@ from edgebuild.targets.boards import Board, Riot
 from edgebuild.tools import helpers_of
 
 _MODULE = "modules/edgebuild_model"
-_FACTS = ("ELFFILE", "MAKEFILE_LIST", "LINKFLAGS", "PKG_PATHS", "CC", "IOTLAB_ARCHI")
+_FACTS = ("ELFFILE", "MAKEFILE_LIST", "LINKFLAGS", "PKG_PATHS", "CC", "IOTLAB_ARCHI", *flash_files.FACTS)
 _PASSES = 3
 
 
@@ -33,7 +34,7 @@ class Linked:
 
 
 def makefile(board: Board) -> str:
-    return render("riot.mk", core=board.core)
+    return render("riot.mk", core=board.core, stack_bytes=board.stack_bytes)
 
 
 def link(board: Board, code: ModelCode, work: Path, scratch: Path) -> Linked:
@@ -52,7 +53,7 @@ def link(board: Board, code: ModelCode, work: Path, scratch: Path) -> Linked:
             time.sleep(0.02)  # lets the file system's clock move on from what that wrote
             started = time.time_ns()
             try:
-                riot.make(board.riot, folder, ["elffile"])
+                riot.make(board.riot, folder, ["elffile", *map(str, flash_files.paths(facts))])
             finally:
                 _copy_map(image.with_suffix(".map"), work / "firmware.map", folder)
             read = sorted(_files_read(folder, facts))
@@ -61,6 +62,7 @@ def link(board: Board, code: ModelCode, work: Path, scratch: Path) -> Linked:
                 write_json(scratch / "read.json", [setting, signatures])
                 break
         shutil.copy(image, work / "firmware.elf")
+        flash_files.keep(facts, work)
     return Linked(read, started, facts["IOTLAB_ARCHI"] or None)
 
 

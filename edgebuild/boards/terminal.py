@@ -3,10 +3,11 @@
 import contextlib
 import os
 import signal
+import time
 import tty
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pexpect
 import psutil
@@ -39,6 +40,20 @@ class _Spawn(TermSpawn):
         tty.setraw(self.child_fd)  # a terminal in its usual mode cuts long lines
 
 
+class Port(NamedTuple):
+    """An attached board's serial port. One on the board's own USB is gone during each reset."""
+
+    path: str  # empty if none is to be waited for
+    delay: float  # seconds after a reset, before which it must not be opened
+
+    def await_return(self, seconds: float) -> None:
+        """Waits for it. If it stays away, the program that opens it says so."""
+        time.sleep(self.delay)
+        deadline = time.monotonic() + seconds
+        while self.path.startswith("/") and not os.path.exists(self.path) and time.monotonic() < deadline:
+            time.sleep(quiet.LONGEST_WAIT)
+
+
 class Controller(RIOTCtrl):
     """Drives the targets of the Makefile in a folder, with time limits and with their output logged."""
 
@@ -52,10 +67,15 @@ class Controller(RIOTCtrl):
         self.env = {**riot.environment(), "BOARD": board.name, "LC_ALL": "C", **(env or {})}
         self.MAKE_ARGS = tuple(words)
         self.limits = board.connection or Connection(retries=0)
+        self.port: Port | None = None
+        self._board = board
 
     def make_command(self, targets: tuple[str, ...]) -> list[str]:
-        folder = ("--no-print-directory", "-C", self.application_directory)
-        return [*PROGRAMS["make"].command(), *folder, *self.MAKE_ARGS, *targets]
+        if not self._board.connection and not PROGRAMS["make"].find():  # then its Makefile is a single line
+            line = self._board.start_line if targets == self.TERM_TARGETS else ":"
+            return ["sh", "-c", f'cd "$0" && {line}', self.application_directory]
+        make = riot.gnu_make() if self.port else PROGRAMS["make"].command()
+        return [*make, "--no-print-directory", "-C", self.application_directory, *self.MAKE_ARGS, *targets]
 
     def make_run(self, targets: tuple[str, ...], **_: Any) -> str:
         seconds = _RESET_SECONDS if targets == self.RESET_TARGETS else self.limits.flash_timeout
@@ -73,9 +93,28 @@ class Terminal:
         self._controller = controller
         self._unread = ""
         self._sent = ""
+        self._running = contextlib.ExitStack()
 
     def reset(self) -> None:
+        """Resets the board. An attached one's port is opened only afterwards, as RIOT's test runner does."""
+        if not self._controller.port:
+            self._controller.reset()
+            return
+        self.close()
         self._controller.reset()
+        self.open()
+
+    def open(self) -> None:
+        """Starts the terminal, in place of any that has ended."""
+        self.close()
+        controller, self._unread = self._controller, ""
+        if controller.port:
+            controller.port.await_return(controller.limits.answer_timeout)
+        spawn = self._running.enter_context(controller.run_term(reset=not controller.port))
+        self._running.callback(_stop, spawn.pid)
+
+    def close(self) -> None:
+        self._running.close()
 
     def send(self, line: str) -> None:
         self._sent = line
@@ -116,11 +155,13 @@ def open_terminal(controller: Controller) -> Iterator[Terminal]:
                     f"flashing {controller.board()} failed; check that it is attached, and its `port` and "
                     f"`serial` in edgebuild.yml: {error}"
                 ) from None
-    with controller.run_term(reset=True) as spawn:
-        try:
-            yield Terminal(controller)
-        finally:
-            _stop(spawn.pid)
+    with contextlib.closing(Terminal(controller)) as terminal:
+        if controller.port:
+            controller.port.await_return(controller.limits.answer_timeout)  # a reset may be asked through it
+            terminal.reset()
+        else:
+            terminal.open()
+        yield terminal
 
 
 def _stop(leader: int) -> None:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from edgebuild import __version__
-from edgebuild.cli import batch, cache, cases, chips, evaluate, export, init, pipeedge
+from edgebuild.cli import batch, cache, cases, chips, docs, evaluate, export, init, pipeedge
 from edgebuild.engine.signals import Interrupted, raise_on_stop
 from edgebuild.errors import EdgebuildError, describe_os_error
 
@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"edgebuild {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (init, cases, batch, evaluate, chips, export, pipeedge, cache):
+    for module in (init, cases, batch, evaluate, chips, export, pipeedge, cache, docs):
         module.declare(commands)
     options = parser.parse_args(arguments)
 

@@ -8,10 +8,13 @@ from typing import Any
 
 from edgebuild.cli.driving import argument
 from edgebuild.errors import InputError
+from edgebuild.export.names import is_taken
 from edgebuild.project import json_schema, layout
 from edgebuild.project.config import BoardName, read_config
 from edgebuild.project.discovery import discover
-from edgebuild.scaffold.boards import USUAL, obstacle
+from edgebuild.project.settings import identifier
+from edgebuild.scaffold.boards import obstacle
+from edgebuild.scaffold.usual_boards import usual_microcontroller
 
 
 def declare(commands: Any) -> None:
@@ -21,7 +24,9 @@ def declare(commands: Any) -> None:
         "case", nargs="?", metavar="CASE", help="its folder under cases/; default: the file's name"
     )
     parser.add_argument(
-        "--board", action="append", help="may be given again; default: host and qemu-m4, if the model fits"
+        "--board",
+        action="append",
+        help="may be given again; default: host and a Cortex-M4, if the model fits",
     )
     parser.set_defaults(command=_new)
 
@@ -41,7 +46,7 @@ def _new(options: argparse.Namespace) -> int:
         raise InputError(f"{model}: there is no such file")
     read_board = argument(BoardName(tuple(read_config().boards)))
     try:
-        boards = [read_board(name) for name in options.board or USUAL]
+        boards = [read_board(name) for name in options.board or ("host", usual_microcontroller())]
     except argparse.ArgumentTypeError as error:
         raise InputError(f"--board: {error}") from None
     folder = _free_folder(options.case or model.stem)
@@ -56,9 +61,20 @@ def _new(options: argparse.Namespace) -> int:
         shutil.copyfile(file, copy)
     template = (Path(__file__).parent.parent / "scaffold/case.yml.in").read_text(encoding="utf-8")
     text = template.format(model=json.dumps(model.name, ensure_ascii=False), boards=", ".join(boards))
+    if name := _other_name(folder):
+        text += f"name: {name}    # of its C files and functions\n"
     (folder / "case.yml").write_text(text, encoding="utf-8")
     print(f"wrote {folder / 'case.yml'}\n\nBuild with: doit")
     return 0
+
+
+def _other_name(folder: Path) -> str | None:
+    """Returns a name for the C, if the folder's own is that of a well-known header or of another case."""
+    usual = identifier(folder.name)
+    if any(case.settings.name == usual for case in discover().cases if Path(case.folder) != folder):
+        whole = identifier("_".join(folder.parts[1:]))
+        return whole if whole != usual else f"{usual}_model"
+    return f"{usual}_model" if is_taken(usual) else None
 
 
 def _free_folder(name: str) -> Path:

@@ -18,9 +18,18 @@ from edgebuild.project.keys.sharing import CacheSettings, ClusterSettings
 from edgebuild.step import Step
 
 
+class _SharedList(list[Any]):
+    """An empty list for all tasks together. doit joins it to other lists, which a tuple would not allow."""
+
+    def _refuse(self, *_: Any) -> Any:
+        raise TypeError("this list is shared by all planned tasks")
+
+    append = extend = insert = __iadd__ = _refuse
+
+
 def _defaults_of_a_task() -> dict[str, Any]:
     """Returns the attributes that doit gives an empty task, with collections that cannot be changed."""
-    frozen: dict[type, Any] = {list: tuple, set: frozenset}
+    frozen: dict[type, Any] = {list: _SharedList, set: frozenset}
     attributes = vars(Task("", None)).items()
     return {name: frozen[type(value)]() if type(value) in frozen else value for name, value in attributes}
 
@@ -41,7 +50,6 @@ class PlannedTask(_EmptyTask):
         self.targets = [f"{step.folder}/{output}" for output in step.outputs] if step else []
         self.subtask_of = stage if case else None
         self.doc = step.stage.doc if step and not case else ""
-        self.setup_tasks: list[str] = []  # doit joins it to `task_dep`
         self.calc_dep: set[str] = set()
         self.build = build
         self.step = step

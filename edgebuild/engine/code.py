@@ -15,7 +15,7 @@ import edgebuild
 from edgebuild.engine.digests import Digests
 
 PACKAGE = os.path.dirname(os.path.abspath(edgebuild.__file__))
-_SAMPLES = "/samples"  # only an installed package has them
+_NOT_CODE = ("/samples", "/docs")  # only an installed package has them
 
 
 @dataclass
@@ -35,7 +35,7 @@ class _Tree:
         for entry in entries:
             path = f"{folder}/{entry.name}"
             if entry.is_dir():
-                if path != _SAMPLES:
+                if path not in _NOT_CODE:
                     self.add(path, owner)
                 continue
             is_python = path.endswith(".py")

@@ -3,7 +3,7 @@
 import importlib.util
 import platform
 
-from edgebuild import __version__, tools
+from edgebuild import __version__, tools, zig
 from edgebuild.engine.project_command import FAILED, ProjectCommand
 from edgebuild.errors import ToolError
 from edgebuild.plan.stages import FIT, OUTSIDE
@@ -16,6 +16,14 @@ from edgebuild.targets import riot
 
 # Without it, quantised TFLite is checked layer by layer against LiteRT.
 _OPTIONAL = "tflite-micro"
+_WAYS = (
+    "There are two ways to get the tools. One that is installed on the system is always preferred.",
+    f"- {zig.HOW_TO_GET} needs no root. Zig's compiler then builds for `host`, for chips such as",
+    "  stm32l4r5, and for Linux platforms, whose binaries are verified only where this machine can run them.",
+    "- System packages add GCC, for which the kernels are tuned; QEMU, for the qemu-* boards and for "
+    "verifying",
+    "  other processors' binaries; and make, for RIOT.",
+)
 
 
 class Doctor(ProjectCommand):
@@ -51,7 +59,7 @@ class Doctor(ProjectCommand):
         verdict = (
             f"The cases need {', '.join(lacking)}." if lacking else "The cases have every tool they need."
         )
-        print(*align(rows, "<<<"), "", verdict, sep="\n", file=self.outstream)
+        print(*align(rows, "<<<"), "", *_WAYS, "", verdict, sep="\n", file=self.outstream)
         return FAILED if lacking else 0
 
     def _for_sharing(self) -> list[str]:

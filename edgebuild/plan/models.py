@@ -345,7 +345,7 @@ class ModelSteps:
                 "manifest": f"{codegen.folder}/manifest.json",
             },
             target.builders,
-            ("firmware.elf", "firmware.map", "memory.json", "memory.txt", "Makefile"),
+            ("firmware.elf", "firmware.map", "memory.json", "memory.txt", "Makefile", *target.flashed),
             codegen.name,
         )
         yield from (codegen, firmware)
@@ -359,6 +359,7 @@ class ModelSteps:
                 "firmware": f"{firmware.folder}/firmware.elf",
                 "makefile": f"{firmware.folder}/Makefile",
                 "memory": f"{firmware.folder}/memory.json",
+                **{file: f"{firmware.folder}/{file}" for file in target.flashed},
                 "samples": f"{self._samples}/samples.npz",
                 "probes": f"{self._samples}/probes.npz",
             },

@@ -22,6 +22,7 @@ class BoardTarget(NamedTuple):
     runners: tuple[str, ...]  # and those that run it
     device: str | None
     measures_host: bool = False
+    flashed: tuple[str, ...] = ()  # the firmware's files that only flashing needs
 
 
 def _board_target(config: Config, name: str) -> BoardTarget:
@@ -30,7 +31,7 @@ def _board_target(config: Config, name: str) -> BoardTarget:
     board = board_of(run)
     codegen_tools = (riot.TOOL, "make") if board.riot else ()
     builders = ("jinja2", "pyelftools", *(codegen_tools or [board.compiler]))
-    runners = ("numpy", "scipy", "riotctrl", "make", *board.emulator[:1])
+    runners = ("numpy", "scipy", "riotctrl", *(["make"] if board.riot else []), *board.emulator[:1])
     if board.chip:
         runners += ("unicorn", "capstone", "cc")
     if not board.connection:
@@ -38,7 +39,7 @@ def _board_target(config: Config, name: str) -> BoardTarget:
             build, run, codegen_tools, builders, runners, None, measures_host=not board.clock_hz
         )
     runners += (riot.TOOL,) if board.connection.iotlab is None else ("iotlabcli",)
-    return BoardTarget(build, run, codegen_tools, builders, runners, name)
+    return BoardTarget(build, run, codegen_tools, builders, runners, name, flashed=("flash-files.zip",))
 
 
 class Targets:

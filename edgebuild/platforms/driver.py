@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import jinja2
 import numpy as np
 
-from edgebuild import process
+from edgebuild import process, zig
 from edgebuild.compiler.ir.types import Array, Shape
 from edgebuild.errors import EdgebuildError
 from edgebuild.targets.platforms import Machine
@@ -114,11 +114,13 @@ class Driver:
         (self._work / "eb-driver.c").write_text(source)
         compiler = self._machine.compiler
         flags = ["-O2", "-D_FILE_OFFSET_BITS=64", "-pthread"]
-        flags += ["-static"] if self._machine.triple else []
+        command = compiler.command()
+        if self._machine.triple:
+            command = zig.statically_linking(command) if zig.is_zig(command) else [*command, "-static"]
         flags += ["-Wl,--wrap=pthread_create"] if mark else []
         try:
             process.run(
-                [*compiler.command(), *flags, "eb-driver.c", f"model/{self._name}.o", "-lm", "-o", program],
+                [*command, *flags, "eb-driver.c", f"model/{self._name}.o", "-lm", "-o", program],
                 self._work,
             )
         except process.CommandError as error:

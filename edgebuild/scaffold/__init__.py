@@ -6,6 +6,7 @@ from pathlib import Path
 
 from edgebuild.errors import InputError
 from edgebuild.project import layout
+from edgebuild.scaffold.usual_boards import EMULATED, usual_microcontroller
 
 _HERE = Path(__file__).parent
 
@@ -80,4 +81,7 @@ def _copy_samples(cases: Path, done: Scaffolding) -> None:
             continue
         for path in sorted(sample.rglob("*")):
             if path.is_file() and "__pycache__" not in path.parts:
-                done.write(cases / path.relative_to(source), path.read_bytes())
+                content = path.read_bytes()
+                if path.suffix == ".yml":
+                    content = content.replace(EMULATED.encode(), usual_microcontroller().encode())
+                done.write(cases / path.relative_to(source), content)

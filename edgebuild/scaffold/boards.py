@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgebuild.errors import EdgebuildError
+from edgebuild.project.config import Config
+from edgebuild.scaffold.usual_boards import usual_microcontroller
 from edgebuild.targets import room
-from edgebuild.targets.boards import Board, boards
+from edgebuild.targets.boards import Board, board_of
 from edgebuild.units import format_bytes
-
-USUAL = ("host", "qemu-m4")
 
 _CODE_BYTES = 128 * 1024  # that are left for the kernels and the harness
 
 
 def obstacle(model: Path, weight_files: Sequence[Path]) -> str:
     """Says why a model does not fit the usual microcontroller, if that can be told."""
-    board = boards()[USUAL[-1]]
+    board = board_of(Config().board_settings(usual_microcontroller())[0])
     needs = _needs(model, sum(file.stat().st_size for file in (model, *weight_files)), board)
     excesses = room.excesses(board, needs._replace(constants=needs.constants + _CODE_BYTES))
     if "flash" in excesses:

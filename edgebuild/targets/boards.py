@@ -14,6 +14,9 @@ from edgebuild.targets.chips import Chip, chip_like
 RIOT_EMULATOR = ("qemu-system-arm", "-icount", "shift=6,align=off")
 RIOT_EMULATED_HZ = 15_625_000
 
+_RIOT_LOADING = "-serial stdio -device loader,file=firmware.elf"
+_SEMIHOSTED_LOADING = "-serial none -semihosting-config enable=on,target=native -kernel firmware.elf"
+
 _CHIP_STACK_BYTES = 4096
 _HARNESS_FRAME_BYTES = 256  # at most, while a model runs
 
@@ -62,7 +65,7 @@ class Board:
     connection: Connection | None = None  # of a physical board
     chip: Chip | None = None  # then its cycles are estimated
     similar_chip: str = ""  # to which an emulated board refers for a real time
-    stack_bytes: int = 20 * 1024  # set aside without an OS: what the harness paints, and its own frames
+    stack_bytes: int = 20 * 1024  # what the harness paints, and its own frames; under RIOT, the main thread's
 
     @property
     def is_timed_here(self) -> bool:
@@ -75,6 +78,17 @@ class Board:
         if self.chip:
             return "estimated"
         return "emulated" if self.clock_hz else "measured"
+
+    @property
+    def start_line(self) -> str:
+        """Returns the shell command that runs firmware.elf, with its serial line on the standard streams."""
+        if self.chip:
+            server = "edgebuild.boards.silicon.serving"
+            return f'exec "${{PYTHON:-python3}}" -m {server} firmware.elf {self.chip.name}'
+        if not self.emulator:
+            return "LD_BIND_NOW=1 exec ./firmware.elf"
+        loading = _RIOT_LOADING if self.riot else _SEMIHOSTED_LOADING
+        return f"exec {' '.join(self.emulator)} -display none -monitor none -nic none {loading}"
 
     def with_ram_for(self, size: float) -> "Board":
         """Returns a chip's board with the fastest stretch of RAM that holds so much beside the stack."""

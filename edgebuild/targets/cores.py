@@ -28,6 +28,22 @@ def _read_cores() -> dict[str, Core]:
 
 CORES = _read_cores()
 
+# How C tells the kinds of processor that have kernels of their own. The first that holds counts.
+_CORTEX_M = "defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'"
+PROCESSOR_CONDITIONS = {
+    "mve": "defined(__ARM_FEATURE_MVE)",
+    "dsp": f"{_CORTEX_M} && defined(__ARM_FEATURE_DSP)",
+    "thumb2": f"{_CORTEX_M} && defined(__thumb2__)",
+    "thumb1": _CORTEX_M,
+    "rv32": "defined(__riscv) && __riscv_xlen == 32",
+    "portable": "1",
+}
+
+
+def processor_of(core: str) -> str:
+    """Returns the key of PROCESSOR_CONDITIONS for which a core's kernels are written."""
+    return core if CORES[core].isa == "c" else CORES[core].isa
+
 
 @dataclass(frozen=True)
 class Goal:

@@ -15,7 +15,7 @@ from edgebuild.errors import InputError, ToolError
 from edgebuild.files import StrPath
 from edgebuild.targets.boards import Board, Riot, boards
 from edgebuild.targets.chips import chips
-from edgebuild.tools import PROGRAMS
+from edgebuild.tools import PROGRAMS, first_line_of
 from edgebuild.units import BYTES, parse_quantity
 
 TOOL = "RIOT"  # its name among a step's tools
@@ -34,6 +34,11 @@ _NOT_INHERITED = re.compile(
     r"|SRC|DIRS|MODULE|(ELF|BIN|HEX|FLASH)FILE|EMULATE|IOTLAB_NODE|EXTERNAL_(MODULE|PKG)_DIRS"
     r"|MAKE(LEVEL|FILES)|RIOT_MAKEFILES_\w+|RIOT_CONFIG_\w+|OS"
 )
+_FLASH_FACTS = ("ROM_LEN", "ROM_OFFSET", "SLOT_AUX_LEN", "FW_ROM_LEN")
+# The 1,280 bytes that the harness paints, and room for its own frames and for interrupts. On an ESP that
+# room is the port's own default, since its C library and its register windows take that much.
+_MAIN_STACK_BYTES = 1280 + 512
+_ESP_MAIN_STACK_BYTES = 1280 + 3584
 _CORES = {
     r"cortex-m(0|0plus|23)": "cortex-m0",
     r"cortex-m3": "cortex-m3",
@@ -110,9 +115,27 @@ def make_arguments(riot: Riot, variables: Mapping[str, str] | None = None) -> li
     return [f"{name}={value}" for name, value in given.items()]
 
 
+def gnu_make() -> list[str]:
+    """Returns the command of a GNU make that RIOT accepts. The `make` of macOS is 3.81."""
+    usual = PROGRAMS["make"]
+    newer = () if os.environ.get("MAKE") else (replace(usual, name="gmake"),)
+    for program in (usual, *newer):
+        if (command := program.find()) and not _is_too_old(tuple(command)):
+            return command
+    raise ToolError(
+        f"RIOT needs GNU make 4 or newer, and {usual.command()[0]} is {usual.version()}; install it so that "
+        "`gmake` is on PATH (brew install make), or name it in MAKE"
+    )
+
+
+@functools.cache
+def _is_too_old(command: tuple[str, ...]) -> bool:
+    return bool(re.match(r"GNU Make [0-3]\.", first_line_of(command, "--version")))
+
+
 def make(riot: Riot, folder: StrPath, words: Sequence[str], timeout: float | None = None) -> str:
     # The project's variables come through the environment, so that RIOT can still add to them.
-    command = [*PROGRAMS["make"].command(), *make_arguments(riot), *words]
+    command = [*gnu_make(), *make_arguments(riot), *words]
     return process.run(command, folder, timeout, {**environment(), **riot.make})
 
 
@@ -140,9 +163,9 @@ def describe(board: Board) -> tuple[Board, list[str]]:
     """Returns the board with its core, compiler and sizes, and the makefiles that RIOT read."""
     if not board.riot:
         return board, []
-    names = ["CPU_CORE", "CPU_ARCH", "FEATURES_PROVIDED", "CC", "RAM_LEN", "ROM_LEN", "RIOT_EMULATOR"]
+    names = ["CPU_CORE", "CPU_ARCH", "FEATURES_PROVIDED", "CC", "RAM_LEN", "RIOT_EMULATOR", "CPU"]
     with _empty_application() as folder:
-        facts = ask(board.riot, folder, [*names, "QEMU_MACHINE", "MAKEFILE_LIST"])
+        facts = ask(board.riot, folder, [*names, *_FLASH_FACTS, "QEMU_MACHINE", "MAKEFILE_LIST"])
     if {"arch_8bit", "arch_16bit"} & set(facts["FEATURES_PROVIDED"].split()):
         raise InputError(f"{board.riot.board} has an 8- or 16-bit processor; the generated C needs 32 bits")
     emulator = board.emulator
@@ -159,11 +182,18 @@ def describe(board: Board) -> tuple[Board, list[str]]:
         core=next((core for pattern, core in _CORES.items() if re.fullmatch(pattern, kind)), "portable"),
         compiler=facts["CC"].split()[-1] if facts["CC"] else "",
         emulator=emulator,
-        flash_bytes=_size(facts["ROM_LEN"]),
+        flash_bytes=_usable_flash(facts),
+        stack_bytes=_ESP_MAIN_STACK_BYTES if facts["CPU"].startswith("esp") else _MAIN_STACK_BYTES,
         ram_bytes=_size(facts["RAM_LEN"]),
     )
     makefiles = (path for path in facts["MAKEFILE_LIST"].split() if path.startswith("/"))
     return described, sorted({os.path.normpath(path) for path in makefiles if not path.startswith(folder)})
+
+
+def _usable_flash(facts: Mapping[str, str]) -> int | None:
+    """Returns what RIOT's linker scripts leave for the firmware, beside a bootloader."""
+    whole, offset, auxiliary, own = (_size(facts[name]) for name in _FLASH_FACTS)
+    return own or (whole and whole - (offset or 0) - (auxiliary or 0))
 
 
 def _size(text: str) -> int | None:

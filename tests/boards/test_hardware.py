@@ -1,5 +1,6 @@
 """The way to a physical board, on QEMU behind a pseudo-terminal."""
 
+import shutil
 import signal
 import time
 
@@ -174,3 +175,40 @@ def test_a_serial_number_that_no_port_has(project, riot):
     assert (
         "no serial port has the serial number NOT-A-SERIAL" in project.doit("evaluate:a@lab", status=1).output
     )
+
+
+def attach_as(project, bench, kind):
+    attach(project, bench, f"riot: {kind}")
+
+
+def test_a_usb_port_that_comes_late_and_drops(project, bench):
+    attach_as(project, bench, "usb")
+    bench.usb_seconds = 0.8
+    bench.to_board = on_occurrence(b"t 2", [1], lambda line: bench.reset())
+    result = project.doit(TASK)
+    assert bench.commands == ["flash", "reset"]
+    assert project.json(RECORD)["retries"] == 1 and "terminal ended" in result.warnings[0]
+    assert_board_is_right(project, "a", "bench", small_tflite())
+    assert project.json("build/firmware/a/bench/memory.json")["flash_size"] == 720 * 1024
+
+
+@pytest.mark.long
+def test_an_esp32_gets_its_bootloader_its_partitions_and_its_stack(project, bench):
+    attach_as(project, bench, "esp")
+    project.doit("firmware")
+    shutil.rmtree(project / "build/scratch")
+    project.doit(TASK)
+    assert "bootloader.bin\npartitions.bin" in (project / "build/logs/evaluate/a/bench.log").read_text()
+    assert "STACKSIZE_MAIN=4864" in (project / "build/firmware/a/bench/Makefile").read_text()
+
+
+@pytest.mark.long
+def test_gmake_stands_in_for_a_make_that_is_too_old(project, bench):
+    attach(project, bench)
+    real, old = shutil.which("make"), project.write("old/make", "#!/bin/sh\necho GNU Make 3.81")
+    project.write("old/gmake", old.read_text()).chmod(0o755)
+    old.chmod(0o755)
+    project.env["PATH"] = f"{old.parent}:{project.env['PATH']}"
+    assert "is GNU Make 3.81; install it" in project.doit(status=1).reason("codegen:a@bench")
+    project.write("old/gmake", f'#!/bin/sh\nexec {real} "$@"')
+    assert TASK in project.doit(TASK).built

@@ -82,3 +82,24 @@ def test_the_experiment_is_stopped_when_doit_is(project, testbed, number):
 def test_without_an_account(project, testbed):
     (project / "home/.iotlabrc").unlink()
     assert "log in with: iotlab-auth" in project.doit(TASK, status=1).reason(TASK)
+
+
+@pytest.mark.long
+def test_an_a8_node_is_flashed_and_read_over_ssh(project, testbed, riot):
+    testbed.architecture, port = "a8:at86rf231", testbed.bench.port
+    programmer = f"python -S {riot}/programmer.py {port}"
+    project.wrap_tool(
+        "ssh",
+        f"""echo "$@" >>"$HOME/ssh"
+        case "$*" in
+        *true) test "$(wc -l <"$HOME/ssh")" -gt 1 ;;
+        *iotlab_flash*) cat >"$HOME/sent.elf"; {programmer} flash "$HOME/sent.elf" ;;
+        *iotlab_reset) {programmer} reset ;;
+        *ttyA8_M3*) cat {port} & cat >{port} ;;
+        esac""",
+    )
+    project.write("edgebuild.yml", "boards:\n  iotlab-m3: {riot: iotlab-a8-m3, iotlab: {wait: 5 s}}")
+    project.doit(TASK)
+    assert_board_is_right(project, "a", "iotlab-m3", (project / "cases/a/model.tflite").read_bytes())
+    assert f"-l alice -W %h:%p grenoble.iot-lab.info root@node-{NODE}" in (project / "home/ssh").read_text()
+    assert not [request for request in testbed.requests if "nodes/" in request]

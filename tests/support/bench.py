@@ -8,6 +8,7 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 import tty
 from pathlib import Path
 
@@ -26,16 +27,30 @@ class Bench:
         self.programmer = lambda command: None
         self._machine, self._qemu, self._is_open = machine, None, True
         self._lock = threading.RLock()
-        self._master, self._slave = os.openpty()
-        tty.setraw(self._slave)
-        os.set_blocking(self._master, False)
-        self.port.symlink_to(os.ttyname(self._slave))
+        self.usb_seconds = None  # for which the port is gone after each reset
+        self._returns_at = None
+        self._plug()
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(f"{self.port}.programmer")
         self._listener.listen()
         self._unsent = {"host": b"", "board": b""}
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
+
+    def _plug(self):
+        self._master, self._slave = os.openpty()
+        tty.setraw(self._slave)
+        os.set_blocking(self._master, False)
+        self.port.unlink(missing_ok=True)
+        self.port.symlink_to(os.ttyname(self._slave))
+        self._returns_at = None
+
+    def _unplug(self):
+        if not self._returns_at:
+            self.port.unlink()
+            os.close(self._master)
+            os.close(self._slave)
+        self._returns_at = time.monotonic() + (self.usb_seconds or 0)
 
     def flash(self, image):
         with self._lock:
@@ -46,6 +61,8 @@ class Bench:
     def reset(self):
         with self._lock:
             self.power_off()
+            if self.usb_seconds:
+                self._unplug()
             options = "-icount shift=4,align=off -display none -monitor none -nic none -serial stdio"
             self._qemu = subprocess.Popen(
                 [
@@ -72,12 +89,17 @@ class Bench:
     def _serve(self):
         while self._is_open:
             qemu = self._qemu
+            if self._returns_at and time.monotonic() > self._returns_at:
+                self._plug()
             with contextlib.suppress(ValueError, OSError):  # it was reset meanwhile, or nobody reads the port
-                sources = [self._master, self._listener, *([qemu.stdout] if qemu else [])]
+                line = [] if self._returns_at else [self._master, *([qemu.stdout] if qemu else [])]
+                sources = [self._listener, *line]
                 for source in select.select(sources, [], [], 0.05)[0]:
                     with self._lock:
                         if source is self._listener:
                             self._program()
+                        elif self._returns_at:
+                            break
                         elif source == self._master:
                             self._forward("board", os.read(self._master, 4096))
                         elif qemu is self._qemu:
@@ -110,8 +132,7 @@ class Bench:
         self._thread.join()
         self.power_off()
         self._listener.close()
-        os.close(self._master)
-        os.close(self._slave)
+        self._unplug()
         shutil.rmtree(self.folder)
 
 

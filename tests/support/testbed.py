@@ -21,7 +21,7 @@ class Testbed:
         self.experiments = {
             OTHERS: {"id": OTHERS, "name": "mine", "state": "Running", "node": "m3-1.lille.iot-lab.info"}
         }
-        self.first_state = "Running"
+        self.first_state, self.architecture = "Running", "m3:at86rf231"
         self.requests, self.faults = [], {}
         testbed = self
 
@@ -78,7 +78,7 @@ class Testbed:
         if method == "DELETE":
             experiment["state"] = "Stopped"
         elif rest == "nodes":
-            return {"items": [{"network_address": experiment["node"], "archi": "m3:at86rf231"}]}
+            return {"items": [{"network_address": experiment["node"], "archi": self.architecture}]}
         elif rest == "nodes/flash":
             self.bench.flash(next(content for name, content in files.items() if str(name).endswith(".elf")))
         elif rest == "nodes/reset":

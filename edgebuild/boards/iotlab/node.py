@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -59,7 +60,8 @@ def testbed_node(board: Board, given: Mapping[str, Any], folder: Path) -> Iterat
     if not re.fullmatch(r"\w[\w.-]*", client.user):
         raise InputError(f"{client.user!r} is no IoT-LAB login; log in with: iotlab-auth -u NAME")
     on_frontend = bool(os.environ.get("IOT_LAB_FRONTEND_FQDN"))
-    PROGRAMS["socat" if on_frontend else "ssh"].command()  # before anything is reserved
+    is_a8 = architecture.startswith("a8:")
+    PROGRAMS["socat" if on_frontend and not is_a8 else "ssh"].command()  # before anything is reserved
     with contextlib.ExitStack() as stack:
         try:
             if node := settings.get("node"):
@@ -73,8 +75,30 @@ def testbed_node(board: Board, given: Mapping[str, Any], folder: Path) -> Iterat
         print(f"using {node} in experiment {experiment}")
         work = stack.enter_context(tempfile.TemporaryDirectory(prefix="edgebuild-"))
         frontend = None if on_frontend else node.partition(".")[2]
-        Path(work, "Makefile").write_text(render("iotlab.mk", node=node, user=client.user, frontend=frontend))
-        yield _NodeController(board, work, client, (experiment, node), folder / "firmware.elf")
+        makefile = "iotlab_a8.mk" if is_a8 else "iotlab.mk"
+        Path(work, "Makefile").write_text(render(makefile, node=node, user=client.user, frontend=frontend))
+        if is_a8:
+            shutil.copy(folder / "firmware.elf", work)
+            yield _booted(Controller(board, work), node, settings["wait"])
+        else:
+            yield _NodeController(board, work, client, (experiment, node), folder / "firmware.elf")
+
+
+def _booted(controller: Controller, node: str, seconds: float) -> Controller:
+    """Waits for an A8 node's Linux, which starts only once the experiment runs."""
+    deadline, pause = time.monotonic() + seconds, 0.1
+    while True:
+        try:
+            controller.make_run(("booted",))
+            return controller
+        except ToolError as error:
+            if time.monotonic() >= deadline:
+                raise ToolError(
+                    f"ssh did not reach {node} within {seconds:g} s; give IoT-LAB your ssh key, or `wait` "
+                    f"longer: {error}"
+                ) from None
+        pause = min(2 * pause, 5)
+        time.sleep(pause)
 
 
 def _experiment_with(client: Client, node: str, architecture: str) -> int:

@@ -24,13 +24,20 @@ Overlaps = Mapping[tuple[Buffer, Buffer], Overlap]  # by (output, input)
 _Conflicts = dict[Buffer, list[tuple[Buffer, int, int]]]
 
 
-def plan(buffers: Sequence[Buffer], overlaps: Overlaps, alignment: int = ALIGNMENT) -> dict[Buffer, int]:
-    """Returns offsets with a low peak.
+def plan(
+    buffers: Sequence[Buffer],
+    overlaps: Overlaps,
+    alignment: int = ALIGNMENT,
+    apart: Sequence[tuple[Buffer, Buffer]] = (),
+) -> dict[Buffer, int]:
+    """Returns offsets with a low peak. The pairs that are `apart` share no byte, whenever they live.
 
     Buffers are put as low as they go, one after another. The order decides the result, so a
     search moves buffers near the peak forward in it. The same buffers always give the same plan.
     """
     conflicts = _conflicts(buffers, overlaps)
+    for one, other in apart:
+        _forbid(conflicts, one, other, NEVER)
     orders = (
         sorted(buffers, key=lambda buffer: -buffer.size),
         sorted(buffers, key=lambda buffer: (buffer.first == buffer.last, -buffer.first)),
@@ -82,11 +89,15 @@ def _conflicts(buffers: Sequence[Buffer], overlaps: Overlaps) -> _Conflicts:
     for buffer in sorted(buffers, key=lambda buffer: buffer.first):
         alive = [other for other in alive if other.last >= buffer.first]
         for other in alive:
-            for low, high in _forbidden(buffer, other, overlaps.get((buffer, other), NEVER)):
-                conflicts[buffer].append((other, low, high))
-                conflicts[other].append((buffer, -high, -low))
+            _forbid(conflicts, buffer, other, overlaps.get((buffer, other), NEVER))
         alive.append(buffer)
     return conflicts
+
+
+def _forbid(conflicts: _Conflicts, output: Buffer, source: Buffer, allowed: Overlap) -> None:
+    for low, high in _forbidden(output, source, allowed):
+        conflicts[output].append((source, low, high))
+        conflicts[source].append((output, -high, -low))
 
 
 def _forbidden(output: Buffer, source: Buffer, allowed: Overlap) -> Iterator[tuple[int, int]]:

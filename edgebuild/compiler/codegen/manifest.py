@@ -17,6 +17,7 @@ def describe(program: Program) -> dict[str, Any]:
     return {
         "format": 1,
         "name": program.name,
+        "processor": program.processor,
         "arena": program.arena_bytes,
         "constants": program.constant_bytes,
         "heaviest": needs.heaviest,

@@ -47,10 +47,16 @@ class Lifetimes:
             self._steps += [number] * (self._now - len(self._steps))
         self._steps.append(len(schedule.steps))
         self._use(graph.outputs)
+        inputs, outputs = (self._buffers_of(tensors) for tensors in (graph.inputs, graph.outputs))
+        self.ends = list(itertools.product(inputs, outputs))  # each input's buffer with each output's
+        self.apart = [(x, y) for x, y in self.ends if x is not y] if _may_be_fed_back(graph) else []
         for start, end, used in self._loops:
             for buffer in used:
                 if buffer.first < start or buffer.last > end:  # so a later round needs it too
                     buffer.first, buffer.last = min(buffer.first, start), max(buffer.last, end)
+
+    def _buffers_of(self, tensors: Sequence[Tensor]) -> list[Buffer]:
+        return [self.buffers[home] for home in map(self._home, tensors) if home in self.buffers]
 
     def step_at(self, time: int) -> int:
         """Returns the number of the step that runs at a time; -1 is before all."""
@@ -106,6 +112,12 @@ class Lifetimes:
         return used
 
 
+def _may_be_fed_back(graph: Graph) -> bool:
+    """Says whether a caller may copy an output to an input, and has other tensors to write or read then."""
+    inputs, outputs = ({(x.dtype, x.size) for x in tensors} for tensors in (graph.inputs, graph.outputs))
+    return len(graph.inputs) + len(graph.outputs) > 2 and not inputs.isdisjoint(outputs)
+
+
 class Memory:
     """The state lies at the arena's start. Equal constants share one array."""
 
@@ -121,7 +133,7 @@ class Memory:
             planned = self._plan_for_threads(alignment)
         else:
             buffers = [*lifetimes.buffers.values(), *itertools.chain(*lifetimes.scratch.values())]
-            planned = arena.plan(buffers, lifetimes.overlaps(), alignment)
+            planned = arena.plan(buffers, lifetimes.overlaps(), alignment, lifetimes.apart)
         self._offsets = {buffer: self.state_bytes + offset for buffer, offset in planned.items()}
         self.size = round_up(arena.extent(self._offsets) + (threads - 1) * self.scratch_stride, _ARENA_STEP)
         self.counters = {tensor: f"round{number}" for number, tensor in enumerate(lifetimes.counters)}
@@ -148,7 +160,8 @@ class Memory:
             own = {
                 pair: overlap for pair, overlap in overlaps.items() if pair[0].size == pair[1].size == size
             }
-            offsets = arena.plan(buffers, own, alignment)
+            apart = [pair for pair in lifetimes.apart if pair[0].size == pair[1].size == size]
+            offsets = arena.plan(buffers, own, alignment, apart)
             planned |= {buffer: end + offset for buffer, offset in offsets.items()}
             end += round_up(arena.extent(offsets), alignment)
         for buffers in lifetimes.scratch.values():
@@ -167,6 +180,10 @@ class Memory:
         name = self._constant_names.setdefault(key, f"eb_constant_{len(self.constants)}")
         self.constants.setdefault(name, home.value)
         return name
+
+    def inputs_overlap_outputs(self) -> bool:
+        places = self._offsets
+        return any(-x.size < places[x] - places[y] < y.size for x, y in self._lifetimes.ends)
 
     def reset_of(self, state: Tensor) -> Reset:
         first = state.first_value

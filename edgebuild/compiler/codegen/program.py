@@ -16,7 +16,7 @@ from edgebuild.compiler.ir.graph import Graph
 from edgebuild.compiler.ir.types import Array
 from edgebuild.compiler.passes.pipeline import for_target, run_passes
 from edgebuild.errors import InputError
-from edgebuild.targets.cores import CORES, GOALS, VectorUnit
+from edgebuild.targets.cores import CORES, GOALS, PROCESSOR_CONDITIONS, VectorUnit, processor_of
 from edgebuild.units import format_bytes
 
 MAX_ARENA_BYTES = 2**31 - 16
@@ -39,6 +39,7 @@ class Program:
     graph: Graph  # as the passes left it; the calls' nodes are its
     state_bytes: int = 0
     tradeoffs: Sequence[Mapping[str, float]] = ()  # the programs that `optimize: fit` chose among
+    processor: str = "portable"  # the kind that its kernels are written for
 
     @property
     def needs_c(self) -> bool:
@@ -124,7 +125,8 @@ def program_of(
         "state_bytes": memory.state_bytes,
         "is_binary": unit is not None,
     }
-    header = ctext.render("model.h.j2", **facts, arena_bytes=memory.size, constant_bytes=constant_bytes)
+    sizes = {"arena_bytes": memory.size, "constant_bytes": constant_bytes}
+    header = ctext.render("model.h.j2", **facts, **sizes, shares_memory=memory.inputs_overlap_outputs())
     program = Program(
         name=name,
         header=header,
@@ -139,6 +141,7 @@ def program_of(
         buffers=memory.buffers(),
         graph=graph,
         state_bytes=memory.state_bytes,
+        processor=processor_of(core),
     )
     if check:
         check(program)
@@ -146,6 +149,8 @@ def program_of(
         "model.c.j2",
         **facts,
         isa=CORES[core].isa,
+        processor=program.processor,
+        conditions=PROCESSOR_CONDITIONS,
         has_integers=any(run.kernel.uses_helpers for step in schedule.steps for run in runs(step.statements)),
         has_sweeps=any(isinstance(statement, Turns) for call in calls for statement in call.statements),
         threads=threads if binder.shares else 1,

@@ -59,7 +59,7 @@ def problem(place: str, error: UnsupportedError, kind: str = "") -> Problem:
 
 def refusal(path: str, problems: Sequence[Problem | str], cut_at: Sequence[str] = ()) -> InputError:
     """Returns the one error of a model. `cut_at` names tensors up to which it can be built."""
-    advice = ["docs/operators.md lists what is supported"]
+    advice = ["`edgebuild docs operators` prints docs/operators.md, which lists what is supported"]
     if cut_at:
         names = ", ".join(map(quoted, cut_at[:_MOST_CUT_AT]))
         advice.insert(0, f"to build the part before that, add to case.yml: `outputs: [{names}]`")

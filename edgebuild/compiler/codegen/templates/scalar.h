@@ -6,6 +6,15 @@
    registers by starting all loads at once. */
 #define EB_FENCE() __asm__ volatile("" ::: "memory")
 typedef uint32_t __attribute__((may_alias)) eb_word;
+/* For a function that is all assembly. No option may add code to it, or change how it is called. */
+#if defined(__clang__)
+#define EB_UNGUARDED no_stack_protector
+#elif __GNUC__ >= 11
+#define EB_UNGUARDED no_stack_protector, noipa, no_profile_instrument_function
+#else
+#define EB_UNGUARDED optimize("no-stack-protector"), noclone
+#endif
+#define EB_ASSEMBLY static __attribute__((naked, noinline, no_instrument_function, EB_UNGUARDED))
 #else
 #define EB_INLINE static inline
 #define EB_FENCE() ((void)0)
