@@ -8,14 +8,18 @@ import sys
 from pathlib import Path
 
 import jsonschema
+import numpy as np
 import onnx
 import onnx.parser
 import pytest
+import soundfile
 import yaml
 
 from edgebuild.project import json_schema
+from edgebuild.scaffold import init_project
+from tests.support.images import bottleneck
 from tests.support.project import PATIENCE, REPOSITORY
-from tests.support.random_onnx import small_onnx
+from tests.support.random_onnx import OnnxModel, small_onnx
 
 DOCS, PROGRAMS = REPOSITORY / "docs", Path(sys.executable).parent
 
@@ -24,17 +28,93 @@ def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
+def type_in(commands, folder, project):
+    env = {**project.env, "PATH": f"{PROGRAMS}:{os.environ['PATH']}"}
+    done = subprocess.run(
+        ["sh", "-ec", commands], cwd=folder, env=env, capture_output=True, text=True, timeout=PATIENCE
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def without_figures(text):
+    return [
+        re.sub(r"\d[\d,.]*", "0", " ".join(line.split())) for line in text.splitlines() if line.strip(".")
+    ]
+
+
 def test_the_tutorial(project, tmp_path):
     for file in ("float/digits.onnx", "test.npz"):
         shutil.copy(REPOSITORY / "cases/digits" / file, tmp_path)
-    env, printed = {**project.env, "PATH": f"{PROGRAMS}:{os.environ['PATH']}"}, []
-    for commands in blocks("tutorial.md", "sh"):
-        done = subprocess.run(
-            ["sh", "-ec", commands], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=PATIENCE
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        printed.append(done.stdout)
-    assert "accuracy 98.9% to" in printed[1] and "the layers that grew most" in printed[3]
+    steps = re.findall(
+        r"```sh\n(.*?)```\n\n(?:```text\n(.*?)```)?", (DOCS / "tutorial.md").read_text(), re.DOTALL
+    )
+    assert sum(bool(shown) for _, shown in steps) == 7
+    for commands, shown in steps:
+        printed = without_figures(type_in(commands, tmp_path, project))
+        assert [line for line in without_figures(shown) if line not in printed] == []
+
+
+def recipe(title):
+    section = (DOCS / "recipes.md").read_text().partition(f"## {title}\n")[2].partition("\n## ")[0]
+    return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+
+
+@pytest.mark.long
+def test_the_recipe_for_streaming_audio(project):
+    m = OnnxModel()
+    frame, state = m.input([1, 160], "frame"), m.input([1, 16], "state")
+    m.op("Tanh", m.op("Add", m.op("MatMul", frame, m.weights(160, 16)), state))
+    m.nodes[-1].output[0] = new = "next_state"
+    correction = m.op("MatMul", new, m.constant(np.full((16, 160), 1e-3)))
+    project.write("denoiser.onnx", m.serialize(m.op("Add", frame, correction), new))
+    for name in ("a", "b"):
+        tone = 0.5 * np.sin(np.arange(1600) * m.random.random())
+        for folder, noise in (("clean", 0), ("noisy", 0.05)):
+            (project / folder).mkdir(exist_ok=True)
+            soundfile.write(project / f"{folder}/{name}.wav", m.random.normal(tone, noise), 16000)
+    (commands,) = recipe("A streaming audio model")
+    type_in(commands, project.folder, project)
+    assert 10 < project.json("build/evaluate/denoiser/stm32l4r5/evaluation.json")["metrics"]["snr"] < 20
+    assert "denoiser_reset" in (project / "modules/denoiser/denoiser.h").read_text()
+
+
+@pytest.mark.long
+def test_the_recipe_for_a_transformer(project):
+    m = OnnxModel()
+    x = m.op("Gather", m.weights(50, 32), m.input(["batch", "tokens"], "ids", onnx.TensorProto.INT64))
+    queries, keys, values = (m.op("MatMul", x, m.weights(32, 32)) for _ in range(3))
+    scores = m.op("Softmax", m.op("MatMul", queries, m.op("Transpose", keys, perm=[0, 2, 1])))
+    mixed = m.op("Add", x, m.op("MatMul", scores, values))
+    project.write("encoder.onnx", m.serialize(m.op("LayerNormalization", mixed, m.constant(np.ones(32)))))
+    np.savez(project / "sentences.npz", ids=m.random.integers(50, size=(32, 16)))
+    (commands,) = recipe("A transformer on a Raspberry Pi")
+    type_in(commands, project.folder, project)
+    assert project.json("build/compile/encoder/raspberry-pi-5/compile.json")["verification"]["passed"]
+
+
+@pytest.mark.long
+def test_the_recipe_for_a_model_that_does_not_fit(project):
+    project.write("camera.tflite", bottleneck())
+    failing, fitting = recipe("A model that does not fit")
+    assert "over its budget of" in type_in(failing, project.folder, project)
+    type_in(fitting, project.folder, project)
+    assert project.json("build/codegen/camera/stm32l4r5/manifest.json")["arena"] < 20 * 1024
+
+
+@pytest.mark.long
+def test_the_python_example(project):
+    init_project(project.folder)
+    project.doit("compile:digits/float@host")
+    project.write("example.py", blocks("python.md", "python")[0])
+    type_in("python example.py", project.folder, project)
+    assert (project / "digits.c").exists()
+
+
+def test_the_manual_is_at_hand(project):
+    assert project.edgebuild("docs", "docs/operators.md") == (DOCS / "operators.md").read_text()
+    assert "troubleshooting" in project.edgebuild("docs")
+    assert "did you mean 'recipes'" in project.edgebuild("docs", "recipe", status=1)
 
 
 def test_the_model_goes_through_the_passes_as_shown(tmp_path):
@@ -105,7 +185,7 @@ def test_the_schemas_take_every_example_and_refuse_mistakes():
 
 
 def test_every_link_leads_somewhere():
-    for page in (REPOSITORY / "README.md", *DOCS.glob("*.md")):
+    for page in (*REPOSITORY.glob("*.md"), *DOCS.glob("*.md")):
         for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)

@@ -43,7 +43,9 @@ def connect(board: Board, folder: Path) -> Iterator[Device]:
             controller = stack.enter_context(testbed_node(board, board.connection.iotlab, folder))
         terminal = stack.enter_context(open_terminal(controller))
         buffer = RIOT_INPUT_BUFFER if board.riot else None
-        yield Device(terminal, folder / "firmware.elf", memory["identity"], board.connection, buffer)
+        # RIOT's native port learns of input by a signal, and on a busy machine a line has gone unread.
+        limits = board.connection or (Connection() if board.riot else None)
+        yield Device(terminal, folder / "firmware.elf", memory["identity"], limits, buffer)
 
 
 def _for_emulator(chip: Chip) -> dict[str, str]:

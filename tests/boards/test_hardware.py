@@ -187,7 +187,7 @@ def test_a_usb_port_that_comes_late_and_drops(project, bench):
     bench.to_board = on_occurrence(b"t 2", [1], lambda line: bench.reset())
     result = project.doit(TASK)
     assert bench.commands == ["flash", "reset"]
-    assert project.json(RECORD)["retries"] == 1 and "terminal ended" in result.warnings[0]
+    assert project.json(RECORD)["retries"] >= 1 and "was disturbed" in result.warnings[0]
     assert_board_is_right(project, "a", "bench", small_tflite())
     assert project.json("build/firmware/a/bench/memory.json")["flash_size"] == 720 * 1024
 

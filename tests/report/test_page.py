@@ -10,6 +10,7 @@ from edgebuild.report import html
 from edgebuild.report.results import Results
 from edgebuild.report.rows import Row
 from edgebuild.targets.chips import chips
+from tests.pipelines.models import one_layer_each, with_a_skip
 from tests.support import tflite_layers
 from tests.support.images import bottleneck
 from tests.support.networks import three_layers
@@ -174,6 +175,31 @@ def test_every_charts_figures_agree_with_the_table(project, page):
     )
     schedule = cards(page, "Pipeline schedule")
     assert max(bars(schedule)) == number(schedule.locator("small").inner_text())
+
+
+@pytest.mark.long
+def test_a_pipelines_charts(project, page):
+    project.write("edgebuild.yml", one_layer_each())
+    project.add_model(
+        "m", "boards: []\npipeline: {duration: 100 ms}\nrequire: {throughput: 5}", with_a_skip()
+    )
+    project.doit("pipeline:m")
+    project.doit()
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.goto((project / "build/report.html").as_uri())
+    open_case(page, "m")
+    record, throughput = project.json("build/pipeline/m/pipeline.json"), cards(page, "Pipeline throughput")
+    assert bars(throughput) == pytest.approx(
+        [record["measured_throughput"], record["predicted_throughput"]], rel=1e-3
+    )
+    assert "shared one machine" in throughput.inner_text()
+    assert len(bars(cards(page, "Each stage"))) == 2 * 8
+    timeline = cards(page, "Timeline")
+    assert timeline.locator(".lane div").count() == len(record["timeline"])
+    timeline.locator(".timeline").press("ArrowRight")
+    expect(timeline.locator("output")).to_contain_text("a: compute, microbatch 1")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.screenshot(path="/tmp/pipe.png", full_page=True)
 
 
 def test_the_plot_of_ram_against_time(project, page):

@@ -34,15 +34,15 @@ def test_a_second_clone_builds_the_samples_without_running_anything(project):
     other.write("hooks/sitecustomize.py", "import sys\nsys.modules['edgebuild.stages'] = None\n")
     other.import_first_from("hooks")
     second = other.doit()
-    assert second.cached == first.built == set(second.tasks) and len(first.built) == 21
+    assert second.cached == first.built | first.cached == set(second.tasks) and len(second.tasks) == 26
     assert other.bytes() == project.bytes()
     assert other.json("build/report.json")["results"] == project.json("build/report.json")["results"]
     assert os.access(other / "build/firmware/digits/int8/host/firmware.elf", os.X_OK)
-    assert "21 cached" in second.output and "98.9%" in second.output
-    assert other.doit().having("fresh") == first.built
+    assert "26 cached" in second.output and "98.9%" in second.output
+    assert other.doit().having("fresh") == second.cached
 
     third = project.clone("third")
-    assert "Recorded 4 evaluations" in third.doit("baseline").output
+    assert "Recorded 5 evaluations" in third.doit("baseline").output
     third.doit("clean", "evaluate")
     assert stages(third.doit("-a", "-s", "evaluate").built) == {"evaluate"}
 
