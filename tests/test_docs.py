@@ -178,7 +178,7 @@ def test_the_schemas_take_every_example_and_refuse_mistakes():
         "trails: 3",
         "trials: many",
         "quantize: {method: best}",
-        "require: {host: {rom: 1}}",
+        "require: {host: {ram: [1]}}",
         "hosts: 3",
     ):
         assert not any(each.is_valid(yaml.safe_load(text)) for each in validators), text

@@ -189,17 +189,16 @@ def test_a_pipelines_charts(project, page):
     page.goto((project / "build/report.html").as_uri())
     open_case(page, "m")
     record, throughput = project.json("build/pipeline/m/pipeline.json"), cards(page, "Pipeline throughput")
-    assert bars(throughput) == pytest.approx(
+    assert list(map(number, throughput.locator(".number").all_inner_texts())) == pytest.approx(
         [record["measured_throughput"], record["predicted_throughput"]], rel=1e-3
     )
     assert "shared one machine" in throughput.inner_text()
-    assert len(bars(cards(page, "Each stage"))) == 2 * 8
+    assert cards(page, "Each stage").locator(".track").count() == 2 * 8
     timeline = cards(page, "Timeline")
     assert timeline.locator(".lane div").count() == len(record["timeline"])
     timeline.locator(".timeline").press("ArrowRight")
     expect(timeline.locator("output")).to_contain_text("a: compute, microbatch 1")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    page.screenshot(path="/tmp/pipe.png", full_page=True)
 
 
 def test_the_plot_of_ram_against_time(project, page):

@@ -104,8 +104,12 @@ class Operator:
         return bool(self.rounding) or (node.formula is not None and node.formula.is_exact)
 
     def index_bound(self, node: Node) -> int | None:
-        """Returns how many positions its indices choose from, if its second input holds such."""
+        """Returns how many positions its indices choose from, if it has any."""
         return None
+
+    def indices_of(self, node: Node) -> Tensor:
+        """Returns the input to which `index_bound` applies."""
+        return node.inputs[1]
 
     def is_partial(self, node: Node) -> bool:
         """Says whether runtimes disagree on its result for some values, such as those that overflow."""

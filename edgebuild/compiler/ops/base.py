@@ -90,11 +90,17 @@ class Compute(Operator):
     parameters: Sequence[Tensor] = field(repr=False)  # what the definition reads in place of the inputs
     result: Shape = field(repr=False)
     products: int = field(default=0, repr=False)
+    indexing: tuple[int, int] | None = field(
+        default=None, repr=False
+    )  # which input has indices, and their bound
 
     @classmethod
     def replacing(cls, node: Node, formula: Formula, output: Tensor) -> Node:
         """Returns a node with the name and label of `node` that computes `output` by a formula."""
-        operator = cls(formula, formula.inputs, output.shape, node.macs)
+        bound = node.operator.index_bound(node)
+        indices = node.operator.indices_of(node) if bound else None
+        indexing = (formula.inputs.index(indices), bound) if bound and indices in formula.inputs else None
+        operator = cls(formula, formula.inputs, output.shape, node.macs, indexing)
         return replace(node, operator=operator, inputs=formula.inputs, outputs=[output])
 
     def infer(self, inputs: Sequence[Tensor]) -> list[TensorType]:
@@ -113,3 +119,10 @@ class Compute(Operator):
 
     def macs(self, node: Node) -> int:
         return self.products
+
+    def index_bound(self, node: Node) -> int | None:
+        return self.indexing[1] if self.indexing else None
+
+    def indices_of(self, node: Node) -> Tensor:
+        assert self.indexing
+        return node.inputs[self.indexing[0]]

@@ -83,7 +83,7 @@ def _readers(
 def _keeps_values(node: Node) -> bool:
     """Says whether a node's result is made of its inputs' values. A gather's is, by constant indices."""
     is_gather = node.operator.index_bound(node) is not None
-    return node.has(Trait.KEEPS_VALUES) or (is_gather and node.inputs[1].is_constant)
+    return node.has(Trait.KEEPS_VALUES) or (is_gather and _indices(node).is_constant)
 
 
 def _compared_with(graph: Graph, tensor: Tensor) -> tuple[float, ...]:
@@ -127,7 +127,7 @@ def _index_range(graph: Graph, tensor: Tensor, earlier: dict[Tensor, Range]) -> 
 
     reached = {tensor}
     readers = list(_readers(graph.nodes, reached, computes_indices))
-    gathers = [node for node in readers if node.operator.index_bound(node) and node.inputs[1] in reached]
+    gathers = [node for node in readers if node.operator.index_bound(node) and _indices(node) in reached]
     if not gathers:
         return None
     last = int(min(max(_bound(node) for node in gathers) - 1, tensor.element_type.highest))
@@ -146,6 +146,10 @@ def _index_range(graph: Graph, tensor: Tensor, earlier: dict[Tensor, Range]) -> 
     return first, good
 
 
+def _indices(node: Node) -> Tensor:
+    return node.operator.indices_of(node)
+
+
 def _bound(node: Node) -> int:
     return node.operator.index_bound(node) or 0
 
@@ -158,7 +162,7 @@ class _Fit:
     ) -> None:
         self._tensor = tensor
         self._gathers = gathers
-        self._indices = [node.inputs[1] for node in gathers]
+        self._indices = list(map(_indices, gathers))
         self._nodes = needed_nodes(list(decomposed(graph.nodes)), self._indices)
         self._given = initial_state(graph)
         for other in graph.inputs:
