@@ -41,17 +41,12 @@ def _export(options: argparse.Namespace) -> int:
 
     found = discover()
     case = _find(found, options.case)
-    name, boards = (
-        case.settings.name,
-        list(dict.fromkeys(_board(case, one) for one in options.board or [None])),
-    )
-    if is_taken(name):
-        raise InputError(
-            f"{name}.h would hide a header of the C library or of an SDK; add `name: {name}_model` to the "
-            f"case.yml in {case.folder}"
-        )
+    name = case.settings.name
+    boards = list(dict.fromkeys(_board(case, one) for one in options.board or [None]))
     steps = make_plan(found).steps
-    warnings = [*_namesakes(found, case), *(text for board in boards for text in _build(steps, case, board))]
+    warnings = [*_hidden_header(case), *_namesakes(found, case)]
+    for board in boards:
+        warnings.extend(_build(steps, case, board))
     if warnings and options.strict:
         raise EdgebuildError("\n".join(["nothing was written, because of --strict:", *warnings]))
     generated = [Path(layout.task_folder(CODEGEN.name, case.name, board)) for board in boards]
@@ -93,6 +88,16 @@ def _generate_regardless(codegen: str, reasons: Mapping[str, str]) -> None:
 
 def _lacks_programs(step: Step) -> bool:
     return not all(tools.program_named(tool).find() for tool in step.tools if tools.is_program(tool))
+
+
+def _hidden_header(case: Case) -> Iterator[str]:
+    """Warns if the model's header has the name of a well-known one."""
+    name = case.settings.name
+    if is_taken(name):
+        yield (
+            f"{name}.h can hide a header of the C library or of an SDK; add `name: {name}_model` to the "
+            f"case.yml in {case.folder}"
+        )
 
 
 def _namesakes(found: Discovery, case: Case) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The names that a model's header must not have, since its folder is on a whole build's include path."""
+"""The names that a model's header should not have, since its folder is on a whole build's include path."""
 
 _C_LIBRARY = (
     "alloca assert complex ctype endian errno fcntl features fenv float inttypes iso646 limits locale malloc "

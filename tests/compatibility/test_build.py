@@ -85,9 +85,15 @@ def new_baseline(rebuilt):
     return copy.json("baseline.json")["figures"]
 
 
-@pytest.mark.parametrize("name", sorted(set(BASELINE) - {"memory@qemu-m4"}))
+@pytest.mark.parametrize("name", sorted(set(BASELINE) - {"memory@qemu-m4", "digits/quantized@qemu-m4"}))
 def test_layers_keep_their_names(new_baseline, name):
     assert sorted(new_baseline[name]["layers"]) == sorted(BASELINE[name]["layers"])
+
+
+def test_an_integer_softmax_keeps_the_name_of_its_first_part(new_baseline):
+    """The stored baseline has three entries for it, where there is now one kernel."""
+    name = "digits/quantized@qemu-m4"
+    assert {*new_baseline[name]["layers"], "scores #2", "scores #3"} == set(BASELINE[name]["layers"])
 
 
 def test_a_recurrent_layer_keeps_the_name_of_its_first_step(new_baseline):

@@ -44,8 +44,8 @@ def test_a_task_can_export_a_case(project):
     add_task(project, "ship", [str(PROGRAMS / "edgebuild"), "export", "a", "shipped"])
     result = project.doit("-n", "1", "ship", "firmware")
     assert (project / "shipped/a.c").read_text() == (project / "build/codegen/a/host/a.c").read_text()
-    assert result.built == {"ship", "firmware:a@host"}
-    assert result.having("fresh") == {"inspect:a", "codegen:a@host"}
+    assert result.built == {"ship"}
+    assert result.having("fresh") == {"inspect:a", "codegen:a@host", "firmware:a@host"}
 
 
 def test_a_task_can_run_doit_while_steps_are_under_way(project):

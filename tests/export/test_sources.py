@@ -42,7 +42,7 @@ def compile_and_run(folder, *sources):
 def test_wrong_outputs_are_refused_and_the_rest_is_warned_of(project):
     for case in ("a/net", "b/net", "math"):
         project.add_model(case, "platforms: []\nrequire: {ram: 1}")
-    assert "add `name: math_model`" in project.edgebuild("export", "math", "out", status=1)
+    assert "add `name: math_model`" in project.edgebuild("export", "math", "out", "--strict", status=1)
     said = project.edgebuild("export", "a/net", "out", "--strict", status=1)
     assert "over its budget" in said and "'cases/b/net' are named net_* too" in said
     assert not (project / "out").exists()

@@ -68,7 +68,7 @@ def test_two_models_link_into_one_image_and_share_an_arena(tmp_path):
 @pytest.mark.parametrize("level", ["-O0", "-Os", pytest.param("-O3", marks=pytest.mark.long)])
 def test_any_optimisation_level_gives_the_same_bits(tmp_path, monkeypatch, name, level):
     monkeypatch.setattr(
-        "edgebuild.boards.firmware._FLAGS", (level, "-Wall", "-Wextra", "-fno-omit-frame-pointer")
+        "edgebuild.boards.linking._FLAGS", (level, "-Wall", "-Wextra", "-fno-omit-frame-pointer")
     )
     Subject(tmp_path, random_graph(7)).on_board(name, exact=True)
 
