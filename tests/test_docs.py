@@ -43,6 +43,7 @@ def without_figures(text):
     ]
 
 
+@pytest.mark.long
 def test_the_tutorial(project, tmp_path):
     for file in ("float/digits.onnx", "test.npz"):
         shutil.copy(REPOSITORY / "cases/digits" / file, tmp_path)

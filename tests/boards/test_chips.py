@@ -19,7 +19,12 @@ BASE = "platforms: []\ntrials: 2\n"
 
 
 @pytest.mark.parametrize(
-    ("chip", "emulated"), [("stm32l4r5", "qemu-m4"), ("rp2350", "qemu-m33"), ("stm32h7a3", "qemu-m7")]
+    ("chip", "emulated"),
+    [
+        ("stm32l4r5", "qemu-m4"),
+        pytest.param("rp2350", "qemu-m33", marks=pytest.mark.long),
+        pytest.param("stm32h7a3", "qemu-m7", marks=pytest.mark.long),
+    ],
 )
 def test_a_chip_verifies_and_counts_the_instructions_that_qemu_does(tmp_path, chip, emulated):
     subject = Subject(tmp_path, mobile_net() if chip == "rp2350" else random_graph(5))

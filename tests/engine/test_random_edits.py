@@ -185,7 +185,7 @@ class Edits(RuleBasedStateMachine):
 def test_random_edits(number):
     how = settings(
         max_examples=3 if number else 1,
-        stateful_step_count=5,
+        stateful_step_count=5 if number else 3,
         deadline=None,
         database=None,
         phases=[Phase.generate],

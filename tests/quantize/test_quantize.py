@@ -82,6 +82,7 @@ def test_what_needs_no_quantising_or_cannot_have_it(project):
     assert (project / "build/quantize/tflite/tflite.tflite").read_bytes() == small_tflite()
 
 
+@pytest.mark.long
 def test_a_folder_of_samples_is_an_input_and_files_can_be_kept(project):
     add_digits(project, "quantize: {calibration: {path: samples}}\nboards: []")
     (project / "cases/d/samples").mkdir()
@@ -152,7 +153,7 @@ def test_each_method_against_its_definition():
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(15), *(pytest.param(n, marks=pytest.mark.long) for n in range(15, 300))]
+    "seed", [*range(8), *(pytest.param(n, marks=pytest.mark.long) for n in range(8, 300))]
 )
 def test_random_graphs_are_quantised_and_verified(tmp_path, seed):
     real = Subject(tmp_path, (random_onnx if seed & 4 else wide_onnx)(7000 + seed), 8)

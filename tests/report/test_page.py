@@ -201,6 +201,7 @@ def test_a_pipelines_charts(project, page):
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
+@pytest.mark.long
 def test_the_plot_of_ram_against_time(project, page):
     settings = "platforms: []\nboards: [qemu-m4]\noptimize: fit\nrequire: {ram: 20 KiB}"
     project.add_model("m", settings, bottleneck())

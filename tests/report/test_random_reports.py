@@ -87,7 +87,7 @@ class Cases:
 
 
 @pytest.mark.parametrize(
-    ("seed", "rounds"), [(0, 2), *(pytest.param(seed, 5, marks=pytest.mark.long) for seed in range(1, 9))]
+    ("seed", "rounds"), [(0, 1), *(pytest.param(seed, 5, marks=pytest.mark.long) for seed in range(1, 9))]
 )
 def test_reports_equal_those_of_a_clean_build(project, seed, rounds):
     cases = Cases(project, seed)

@@ -65,7 +65,9 @@ def test_two_models_link_into_one_image_and_share_an_arena(tmp_path):
 
 
 @pytest.mark.parametrize("name", boards())
-@pytest.mark.parametrize("level", ["-O0", "-Os", pytest.param("-O3", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "level", ["-O0", *(pytest.param(one, marks=pytest.mark.long) for one in ("-Os", "-O3"))]
+)
 def test_any_optimisation_level_gives_the_same_bits(tmp_path, monkeypatch, name, level):
     monkeypatch.setattr(
         "edgebuild.boards.linking._FLAGS", (level, "-Wall", "-Wextra", "-fno-omit-frame-pointer")

@@ -24,24 +24,24 @@ def goal(seed):
     return ("speed", *GOALS)[seed % 4]
 
 
-@pytest.mark.parametrize("seed", seeds(9, 420))
+@pytest.mark.parametrize("seed", seeds(7, 420))
 def test_int8_graph_on_a_board(tmp_path, seed):
     Subject(tmp_path, random_graph(seed)).on_board(BOARDS[seed % len(BOARDS)], goal(seed), exact=True)
 
 
-@pytest.mark.parametrize("seed", seeds(9, 700))
+@pytest.mark.parametrize("seed", seeds(7, 700))
 def test_int8_layer_overlapping_its_input(tmp_path, seed):
     Subject(tmp_path, random_layer(seed)).on_board(BOARDS[seed % len(BOARDS)], goal(seed), exact=True)
 
 
-@pytest.mark.parametrize("seed", seeds(9, 300))
+@pytest.mark.parametrize("seed", seeds(7, 300))
 def test_int8_graph_under_sanitizers(tmp_path, seed):
     subject = Subject(tmp_path, random_graph(1000 + seed))
     core = SANITIZED_CORES[seed % len(SANITIZED_CORES)]
     subject.sanitized(core, goal(seed // len(SANITIZED_CORES)), exact=True)
 
 
-@pytest.mark.parametrize("seed", seeds(9, 200))
+@pytest.mark.parametrize("seed", seeds(7, 200))
 def test_integer_interpreter(tmp_path, seed):
     subject = Subject(tmp_path, random_graph(2000 + seed))
     for row in range(len(subject.samples)):
@@ -53,7 +53,7 @@ def test_integer_interpreter(tmp_path, seed):
 @pytest.mark.parametrize(
     "make", [random_onnx, lambda seed: random_graph(seed, "float32")], ids=["onnx", "tflite"]
 )
-@pytest.mark.parametrize("seed", seeds(9, 200))
+@pytest.mark.parametrize("seed", seeds(7, 200))
 def test_float_graph(tmp_path, seed, make):
     subject = Subject(tmp_path, make(seed))
     if seed % 3 == 0:
@@ -98,7 +98,7 @@ def test_an_activation_after_a_pool_of_one_element_sees_the_pooled_value(tmp_pat
     Subject(tmp_path, model.serialize(pooled)).sanitized(exact=True)
 
 
-@pytest.mark.parametrize("seed", seeds(9, 450))
+@pytest.mark.parametrize("seed", seeds(7, 450))
 def test_graph_of_any_operators(tmp_path, seed):
     subject = Subject(tmp_path, wide_onnx(seed))
     if seed % 3 == 2:

@@ -27,6 +27,7 @@ def stages(names):
     return {name.partition(":")[0] for name in names}
 
 
+@pytest.mark.long
 def test_a_second_clone_builds_the_samples_without_running_anything(project):
     installed_board("qemu-m4")
     init_project(project.folder)
