@@ -40,7 +40,12 @@ def read_bytes(path: StrPath, limit: int) -> bytes:
 
 def read_text(path: StrPath, limit: int) -> str:
     """Returns the text of a user's file of at most `limit` bytes, however their editor saved it."""
-    return str(_decode(read_bytes(path, limit)))
+    return as_text(read_bytes(path, limit))
+
+
+def as_text(content: bytes) -> str:
+    """Returns the text of a user's file that has been read already."""
+    return str(_decode(content))
 
 
 def open_text(path: StrPath, newline: str | None = "") -> TextIO:

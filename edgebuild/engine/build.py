@@ -82,10 +82,10 @@ class _Forecast(NamedTuple):
 
 
 class Build:
-    def __init__(self, plan: Plan, state: State) -> None:
+    def __init__(self, plan: Plan, state: State, digests: Digests) -> None:
         self.plan = plan
         self.state = state
-        self.digests = Digests(state)
+        self.digests = digests
         self.staleness = Staleness(self.digests, state)
         self.outputs = Outputs(state)
         self.cache: CacheSettings | None = None  # the loader sets these two

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Mapping
 
 from edgebuild.engine.state import State
-from edgebuild.files import signature_of
+from edgebuild.errors import InputError
+from edgebuild.files import read_bytes, signature_of
 
 # Larger files are refused by every reader. They are judged by status alone, so that happens quickly.
 MAX_HASHED_BYTES = 2 * 1024**3
@@ -85,19 +86,20 @@ class Digests:
                 self._known[question] = self._unsaved[question] = f"{stamp} {answer}"
         return answer
 
-    def derive(self, path: str, version: str, function: Callable[[bytes], str]) -> str:
-        """Returns `function` of a file's content, or "" if the file cannot be read.
+    def derive(
+        self, path: str, version: str, function: Callable[[bytes], str], limit: int = MAX_HASHED_BYTES
+    ) -> str:
+        """Returns `function` of a file's content, or "" if the file cannot be read or is over `limit`.
 
         The answer is remembered, one for each file, until the content or the function's `version` changes.
         """
         key = f"derived from {path}"
         stamp, _, answer = self._known.get(key, "").partition(" ")
-        if stamp == f"{self.of(path)},{version}":
+        if stamp and stamp == f"{self.of(path)},{version}":
             return answer
         try:
-            with open(path, "rb") as file:
-                content = file.read()
-        except OSError:
+            content = read_bytes(path, limit)
+        except InputError:
             return ""
         answer = function(content)
         digest = hashlib.sha256(content).hexdigest()[:_DIGITS]  # anew: the file may just have been written

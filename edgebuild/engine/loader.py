@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,13 +13,15 @@ from doit.task import Task
 
 from edgebuild.engine import old_reports, stock_commands
 from edgebuild.engine.build import Build, PlannedTask, StageGroup
+from edgebuild.engine.digests import Digests
 from edgebuild.engine.garbage import collection_paused
 from edgebuild.engine.lock import lock_if_free
 from edgebuild.engine.reporter import Reporter
+from edgebuild.engine.settings_memo import SettingsMemo
 from edgebuild.engine.state import State
 from edgebuild.errors import EdgebuildError, suggest
 from edgebuild.formats.schema import Flag
-from edgebuild.plan import Plan, make_plan
+from edgebuild.plan import make_plan
 from edgebuild.plan.stages import STAGES
 from edgebuild.project import layout
 from edgebuild.project.discovery import Discovery, discover
@@ -29,7 +31,11 @@ from edgebuild.project.settings import CASE_KEYS
 
 def task_cases() -> Iterator[Task]:
     oversize = _is_yes("oversize", doit_cmd.get_var("oversize", "no"))
-    yield from _tasks(lambda: make_plan(_with_cluster_in_force(discover()), oversize))
+    state = _state()
+    digests = Digests(state)
+    found = discover(load=SettingsMemo(digests).load)
+    plan = make_plan(_with_cluster_in_force(found), oversize)
+    yield from Build(plan, state, digests).tasks()
 
 
 def _with_cluster_in_force(found: Discovery) -> Discovery:
@@ -42,17 +48,18 @@ def task_batch() -> Iterator[Task]:
     """Yields the tasks of the project that `edgebuild batch-compile` keeps in its output folder."""
     from edgebuild.plan.batch import batch_plan
 
-    yield from _tasks(batch_plan)
+    state = _state()
+    yield from Build(batch_plan(), state, Digests(state)).tasks()
 
 
-def _tasks(plan: Callable[[], Plan]) -> Iterator[Task]:
+def _state() -> State:
     state = Globals.dep_manager.backend
     if not isinstance(state, State):
         raise InvalidDodoFile(
             "edgebuild's doit settings were not read. Start doit in the folder that holds dodo.py and "
             "doit.cfg; `edgebuild init` writes the latter."
         )
-    yield from Build(plan(), state).tasks()
+    return state
 
 
 class _Variables(dict[str, str]):

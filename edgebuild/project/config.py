@@ -112,11 +112,11 @@ def config_file(folder: str = "") -> str | None:
     return found[0] if found else None
 
 
-def read_config(folder: str = "") -> Config:
+def read_config(folder: str = "", load: yamlfile.Load = yamlfile.load) -> Config:
     path = config_file(folder)
     if not path:
         return Config(folder=folder)
-    given = Record(CONFIG_KEYS).read(yamlfile.load(path, MAX_FILE_BYTES), "the file")
+    given = Record(CONFIG_KEYS).read(load(path, MAX_FILE_BYTES), "the file")
     target = TargetName(BoardName(tuple(given.get("boards", ()))), tuple(given.get("platforms", built_in())))
     fleet = read_fleet(given.pop("device_types", None), given.pop("hosts", None), target)
     return Config(**given, folder=folder, fleet=fleet)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from edgebuild.errors import InputError, describe_os_error
+from edgebuild.formats import yamlfile
 from edgebuild.project import layout, search, settings
 from edgebuild.project.config import Config, read_config
 from edgebuild.project.keys import budgets
@@ -80,10 +81,10 @@ class _Folder:
         return found[0] if found else None
 
 
-def discover(root: str = layout.CASES) -> Discovery:
+def discover(root: str = layout.CASES, load: yamlfile.Load = yamlfile.load) -> Discovery:
     if not os.path.isdir(root):
         raise InputError(f"there is no {root}/ folder beside dodo.py; `edgebuild init` makes one")
-    walk = _Walk(root, read_config(os.path.dirname(root)))
+    walk = _Walk(root, read_config(os.path.dirname(root), load), load)
     top = walk.scan(root, ())
     if top.problem:
         raise InputError(top.problem)
@@ -96,7 +97,7 @@ def discover(root: str = layout.CASES) -> Discovery:
 
 def discover_flat(root: str, config: Config, forced: dict[str, Any], leave_out: str) -> Discovery:
     """Makes each subfolder of `root` a case with the `forced` settings and a model at any depth."""
-    walk = _Walk(root, config, forced)
+    walk = _Walk(root, config, yamlfile.load, forced)
     top = walk.scan(root, ())
     if top.problem:
         raise InputError(top.problem)
@@ -106,8 +107,11 @@ def discover_flat(root: str, config: Config, forced: dict[str, Any], leave_out: 
 
 
 class _Walk:
-    def __init__(self, root: str, config: Config, forced: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, root: str, config: Config, load: yamlfile.Load, forced: dict[str, Any] | None = None
+    ) -> None:
         self.root = root
+        self.load = load
         self.found = Discovery(config=config)
         self.forced = forced or {}
         self.case_keys = settings.keys_for(self.found.config, settings.CASE_KEYS)
@@ -142,7 +146,7 @@ class _Walk:
         given: dict[str, Any] = {}
         try:
             if path := folder.only("defaults"):
-                given = settings.read(path, self.defaults_keys)
+                given = settings.read(path, self.defaults_keys, self.load)
         except InputError as error:
             problem = problem or str(error)
         for path in folder.all("pytorch") + folder.all("foreign"):
@@ -237,7 +241,7 @@ class _Walk:
             )
         values = dict(inherited)
         if own := folder.only("case"):
-            values.update(settings.read(own, self.case_keys))
+            values.update(settings.read(own, self.case_keys, self.load))
         taken: set[str] = set()
         named = {
             name: self.complete(folders, own, taken) for name, own in self.variants(folder, values).items()

@@ -195,9 +195,9 @@ def keys_for(config: Config, keys: Mapping[str, Key]) -> dict[str, Key]:
     return dict(Record(keys).with_names(names).keys)
 
 
-def read(path: str, keys: Mapping[str, Key]) -> dict[str, Any]:
+def read(path: str, keys: Mapping[str, Key], load: yamlfile.Load = yamlfile.load) -> dict[str, Any]:
     """Reads the keys that one settings file gives."""
-    return Record(keys).read(yamlfile.load(path, MAX_FILE_BYTES), "the file")
+    return Record(keys).read(load(path, MAX_FILE_BYTES), "the file")
 
 
 def identifier(folder_name: str) -> str:

@@ -107,6 +107,22 @@ def test_a_record_of_the_wrong_shape_rebuilds_its_task(project):
     assert project.doit().built == {"layers:a"}
 
 
+def test_remembered_settings_follow_their_file(project):
+    project.add_model("a", "trials: 5")
+    project.doit("inspect")
+    file = project / "cases/a/case.yml"
+    before = file.stat()
+    file.write_text(file.read_text().replace("trials: 5", "trials: x"))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    error = project.doit(status=1).reason("inspect:a")
+    assert error.startswith("cases/a/case.yml:1: trials must be")
+    assert project.doit(status=1).reason("inspect:a") == error
+    run_sql("UPDATE digests SET value = value || ']' WHERE key = 'derived from cases/a/case.yml'")(
+        project / STATE
+    )
+    assert project.doit(status=1).reason("inspect:a") == error
+
+
 def test_a_value_that_cannot_be_stored_fails_one_task(project):
     for name in "ab":
         project.add_profile(name)
