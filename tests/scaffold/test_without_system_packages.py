@@ -20,7 +20,7 @@ def test_from_the_install_to_verified_figures(tmp_path, source):
         subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, REPOSITORY], check=True)
         wanted = f"{next(tmp_path.glob('*.whl'))}[toolchain]"
     else:
-        wanted = f"edgebuild[toolchain] @ git+{REPOSITORY.as_uri()}"
+        wanted = f"edgebuild[toolchain] @ git+file://localhost{REPOSITORY}"  # older pips need a host
     programs = tmp_path / "venv/bin"
     subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
     subprocess.run([programs / "pip", "install", "--quiet", wanted], check=True)

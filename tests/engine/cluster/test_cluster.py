@@ -59,7 +59,7 @@ def test_the_samples_equal_a_local_builds(project, cluster, tmp_path):
 
     places = {name: project.worker_of(name) for name in result.built}
     assert {name for name in places if not places[name]} == {
-        f"evaluate:digits/{x}@host" for x in ("float", "int8", "int8+small")
+        f"evaluate:digits/{x}@host" for x in ("float", "int8")
     }
     assert set(places.values()) == {None, "one", "two"}
     assert "arm-none-eabi-gcc" in (project / "build/logs/firmware/digits/int8/qemu-m4.log").read_text()
