@@ -1,5 +1,7 @@
 """Stage `reference`."""
 
+import os
+
 import numpy as np
 
 from edgebuild.compiler.ir import fixedpoint
@@ -49,7 +51,9 @@ def _of_data(job: Job, graph: Graph, runtime: Runtime) -> Samples:
     resets = np.array([dataset.starts_anew(number) for number in range(count)])
     scoring = find_scoring(dataset, graph, count)
     samples = Samples.compute(graph, runtime, inputs, dataset.options.get("sequence", True), resets)
-    samples.from_data, samples.source = True, dataset.name
+    samples.from_data = True
+    # On a cluster's worker an absolute path is another one, and the result must not differ for that.
+    samples.source = os.path.basename(dataset.name) if os.path.isabs(dataset.name) else dataset.name
     samples.scored_output, samples.labels, samples.no_labels = (
         scoring.position,
         scoring.labels,

@@ -13,6 +13,7 @@ from edgebuild.engine.state import State
 from edgebuild.engine.versions import Versions
 from edgebuild.targets.compilers import locate
 from edgebuild.targets.platforms import OutsideCompiler
+from tests.support.random_onnx import OnnxModel
 
 FIRMWARE, BINARY = "firmware:a@host", "compile:a@host"
 
@@ -31,7 +32,9 @@ def test_each_part_of_the_c_toolchain(project):
         header = f"#pragma GCC system_header\n#include_next <math.h>\n#define EDITION {value}\n"
         project.write("my include/math.h", header)
 
-    project.add_model("a")
+    model = OnnxModel()
+    determinant = model.op("Det", model.input([3, 3]))  # its kernel is C in a binary too, and reads headers
+    project.add_model("a", content=model.serialize(determinant))
     write_wrapper("")
     write_header(1)
     project.write("flags", "-O2")
