@@ -185,14 +185,24 @@ class Driver:
             self._run_here(command)
         kept = sum(run.keeps_outputs for run in runs)
         rows = np.ndarray(kept, self._fields, bytearray((self._work / "outputs").read_bytes()))
+        marks = np.fromfile(self._work / file, np.int64)
+        least = _least_step(marks) if file == "times" else 0
+        return Outcome([rows[field] for field, _, _ in self._fields], self._costs(runs, marks, least))
+
+    def _costs(self, runs: Sequence[Run], marks: Array, least: int) -> list[Array]:
+        """Returns the spans between marks, less what a mark takes. A whole run costs `least` or more."""
         lengths = [2 + (self._steps if run.is_in_steps else 1) for run in runs]
-        marks = np.split(np.fromfile(self._work / file, np.int64), np.cumsum(lengths)[:-1])
-        spans = [np.diff(own) for own in marks]
+        spans = [np.diff(own) for own in np.split(marks, np.cumsum(lengths)[:-1])]
         overhead = int(np.median([own[0] for own in spans]))
-        return Outcome(
-            [rows[field] for field, _, _ in self._fields],
-            [np.maximum(own[1:] - overhead, 0) for own in spans],
-        )
+        return [
+            np.maximum(own[1:] - overhead, 0 if run.is_in_steps else least)
+            for run, own in zip(runs, spans, strict=True)
+        ]
+
+
+def _least_step(times: Array) -> int:
+    """Returns the shortest time between two readings that differ. The clock cannot show a shorter one."""
+    return int(min(np.diff(np.unique(times)), default=1))
 
 
 def most_emulated(operations: int) -> int:

@@ -86,3 +86,12 @@ def test_a_new_case_gets_no_board_that_it_does_not_fit(project):
     project.edgebuild("new", "small.tflite")
     for case, boards in (("heavy", "[]"), ("wide", "[]"), ("small", "[host, qemu-m4]")):
         assert f"boards: {boards}\n" in (project / f"cases/{case}/case.yml").read_text()
+
+
+def test_a_model_quicker_than_the_clock_is_never_measured_as_zero(project):
+    m = OnnxModel()
+    project.add_model("a", "boards: []\ntrials: 200", m.serialize(m.op("Neg", m.input([1, 1]))))
+    project.doit()
+    times = project.json("build/evaluate/a/host/evaluation.json")["trials_record"]["usec"]
+    assert len(times) == 200
+    assert min(times) > 0
